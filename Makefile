@@ -1,0 +1,109 @@
+# `make` builds into $(BUILD) without root. The README describes the other targets.
+PREFIX ?= /usr/local
+BUILD ?= build
+CLANG ?= clang
+BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-format-nonliteral -Wvla \
+	-Wstrict-prototypes -Wmissing-prototypes
+LANGUAGE := -std=gnu17 -D_GNU_SOURCE -I. -isystem $(BUILD)
+HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
+	-fstack-clash-protection -fPIE
+LINKING := -pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu17 -O2 -g -Wall -Wextra -Werror -I. \
+	-fdebug-prefix-map=$(CURDIR)=.
+LIBS := -lbpf -lldns -levent_core -ljson-c -lidn2 -lseccomp -lcap -lmnl
+
+MAINS := cli/main.c daemon/main.c resolver/main.c engines/main.c
+SOURCES := $(filter-out $(MAINS),$(wildcard $(addsuffix /*.c, \
+	base policies loader resolver daemon engines cli)))
+PROGRAMS := $(addprefix $(BUILD)/,postern postern-daemon postern-resolver postern-runc)
+GENERATED := $(BUILD)/postern.skel.h
+
+# $(call archives,DIRS): one archive per directory, so a program links only what it calls.
+archives = $(patsubst %,$(BUILD)/lib%.a,$(1))
+objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
+
+.PHONY: all clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SECONDEXPANSION:
+
+all: $(PROGRAMS)
+
+$(BUILD)/postern: $(BUILD)/obj/cli/main.o $(call archives,cli engines policies base)
+$(BUILD)/postern-daemon: $(BUILD)/obj/daemon/main.o $(call archives,daemon loader policies base)
+$(BUILD)/postern-resolver: $(BUILD)/obj/resolver/main.o $(call archives,resolver policies base)
+$(BUILD)/postern-runc: $(BUILD)/obj/engines/main.o $(call archives,engines policies base)
+$(PROGRAMS):
+	$(CC) $(CFLAGS) $(LINKING) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/lib%.a: $$(call objects,obj,$$(filter $$*/$$(PERCENT),$(SOURCES)))
+	@rm -f $@
+	$(AR) rcs $@ $^
+PERCENT := %
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(HARDENING) $(CFLAGS) -MD -MP -c -o $@ $<
+
+# ---- The kernel programs ----
+
+$(BUILD)/postern.bpf.o: bpf/postern.bpf.c $(wildcard bpf/*.h) vmlinux.h
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
+	$(BPFTOOL) gen object $@ $@.full
+
+$(BUILD)/postern.skel.h: $(BUILD)/postern.bpf.o
+	$(BPFTOOL) gen skeleton $< name postern_bpf > $@
+
+$(foreach kind,obj asan fuzz,$(BUILD)/$(kind)/loader/kernel.o): $(BUILD)/postern.skel.h
+
+# ---- Unit tests: tests/unit/DIR/test_NAME.c, under ASan and UBSan ----
+
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
+
+.PHONY: unit-tests
+unit-tests: $(UNIT_TESTS)
+
+$(BUILD)/asan/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -MD -MP -c -o $@ $<
+
+$(BUILD)/asan/all.a: $(call objects,asan,$(SOURCES))
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.o $(BUILD)/asan/all.a
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) -o $@ $^ $(LIBS) -lcmocka
+
+# ---- Fuzzers: tests/fuzz/fuzz_NAME.c, with seeds in tests/fuzz/corpus/NAME ----
+
+FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+
+.PHONY: fuzzers
+fuzzers: $(FUZZERS)
+
+$(BUILD)/fuzz/%.o: %.c
+	@mkdir -p $(@D)
+	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
+
+$(BUILD)/fuzz/all.a: $(call objects,fuzz,$(SOURCES))
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/tests/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(BUILD)/fuzz/all.a
+	@mkdir -p $(@D)
+	$(CLANG) $(SANITIZERS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+# ---- The lab: tests, lint, demo and benchmark ----
+
+# ---- Installing ----
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,0 +1,34 @@
+/* One refusal, or one use of the network in audit mode, on its way to the log. */
+#pragma once
+
+#include <stdint.h>
+
+#include "bpf/abi.h"
+
+enum event_verdict {
+    EVENT_DENY,
+    EVENT_AUDIT, /* passed only because of mode=audit */
+    EVENT_USE,   /* allowed, in audit mode: for `postern learn`, and no part of `postern log` */
+};
+
+/* `name` and `comm` are a sandbox's bytes: terminated, but otherwise anything. */
+struct event {
+    uint8_t verdict;  /* enum event_verdict */
+    uint8_t reason;   /* enum reason */
+    uint8_t protocol; /* enum protocol; 0 for a DNS look-up or a refused socket */
+    uint8_t guard;    /* enum guard, of `addr` as an answer for `name` */
+    bool has_addr;
+    bool is_lookup;   /* from the resolver */
+    bool is_opening;  /* from the name check: `name` is the SNI or Host, where there was one */
+    bool aborted;     /* a live connection was ended */
+    uint16_t port;
+    uint32_t pid; /* 0 when unknown */
+    struct addr addr;
+    char comm[16];
+    char name[NAME_LEN_MAX + 1];
+};
+
+/* "not-listed", "name-not-listed", ...: the `reason` field of events, counters and metrics. */
+const char *reason_name(enum reason reason);
+/* "tcp", "udp", "ping"; NULL for anything else. */
+const char *protocol_name(enum protocol protocol);

@@ -1,0 +1,41 @@
+/* What the commands of `postern` share. Each returns its exit status. */
+#pragma once
+
+#include <getopt.h>
+
+#include "base/json.h"
+
+struct command {
+    const char *name;
+    const char *summary; /* one line for `postern --help`; NULL hides the command */
+    const char *help;    /* usage, options and an example */
+    int (*run)(int argc, char **argv);
+};
+
+/* Options that several commands take. A command numbers its own from OPTION_OWN. */
+enum { OPTION_ALLOW = 256, OPTION_POLICY, OPTION_AUDIT, OPTION_JSON, OPTION_OWN };
+
+/* clang-format off */
+#define POLICY_OPTIONS \
+    {"allow", required_argument, NULL, OPTION_ALLOW}, \
+    {"policy", required_argument, NULL, OPTION_POLICY}, \
+    {"audit", no_argument, NULL, OPTION_AUDIT}
+#define JSON_OPTION {"json", no_argument, NULL, OPTION_JSON}
+/* clang-format on */
+
+#define POLICY_HELP                                                                                \
+    "  --allow ENTRIES  allow these entries; see postern-policy(5)\n"                              \
+    "  --policy FILE    allow the entries in a file\n"                                             \
+    "  --audit          refuse nothing, and record what would be refused\n"
+
+/*
+ * The next option, or -1 with optind at the first operand. It exits on --help and on bad usage.
+ * With `sources`, it gathers POLICY_OPTIONS there instead of returning them.
+ */
+int cli_option(int argc, char **argv, const struct option *options, json_object *sources);
+/* Says what is wrong and where help is, and returns STATUS_USAGE. */
+int cli_usage(const char *format, ...) PRINTF(1);
+/* sources_to_request(), with the errors printed. */
+int cli_read_policy(json_object *sources, json_object *request);
+/* control_call(), with its error and the reply's "warnings" printed. */
+int cli_call(json_object *request, int fd, json_object **reply);

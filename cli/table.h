@@ -1,0 +1,23 @@
+/* Aligned columns on stdout, in colour on a terminal unless NO_COLOR is set. */
+#pragma once
+
+#include "base/util.h"
+
+enum colour { COLOUR_NONE, COLOUR_BOLD, COLOUR_RED, COLOUR_GREEN, COLOUR_YELLOW };
+
+struct table_cell {
+    char *text;
+    enum colour colour;
+};
+
+struct table {
+    size_t columns, count;
+    struct table_cell *cells;
+};
+
+/* `headings` ends with NULL. */
+void table_start(struct table *table, const char *const *headings);
+/* Adds the next cell, row by row. Control characters are escaped. */
+void table_add(struct table *table, enum colour colour, const char *format, ...) PRINTF(3);
+/* Prints the table and frees it. */
+void table_finish(struct table *table, FILE *out);

@@ -1,0 +1,106 @@
+/* A policy: a set of rules, read from the grammar of docs/policy.md, and what it allows. */
+#pragma once
+
+#include "base/addr.h"
+#include "base/util.h"
+
+enum rule_kind {
+    RULE_AUDIT,        /* mode=audit */
+    RULE_BARE_SUBTREE, /* bare-names=subtree */
+    RULE_ANY,          /* `*`, which may have ports, and may deny if it does */
+    RULE_ADDRESS,
+    RULE_NAME,       /* example.com */
+    RULE_SUBDOMAINS, /* *.example.com */
+    RULE_SUBTREE,    /* .example.com */
+    RULE_GLOB,       /* eu*.example.com */
+};
+
+struct rule {
+    enum rule_kind kind;
+    bool deny, allow_private, unchecked;
+    uint8_t protocols;           /* enum protocol bits; ping only where no port is given */
+    uint16_t port_min, port_max; /* 0 to 65535 for every port */
+    uint8_t prefix_bits;         /* of `addr`, in the 16-byte form */
+    struct addr addr;
+    char *name; /* lower case; for a wildcard or a glob, what follows the first dot */
+    char *glob; /* the first label of a RULE_GLOB, with one star or more */
+    uint64_t deadline_ns; /* boot_ns() at which the kernel stops honouring it, or 0; not grammar */
+};
+
+struct policy_index;
+
+/* Zeroed, it is the empty policy, which denies all. Seal it after changes and before questions. */
+struct policy {
+    struct rule *rules;
+    size_t count, capacity;
+    size_t source_bytes; /* read so far, includes too */
+    bool audit, bare_subtree;
+    bool unrestricted; /* holds an allowing `*` */
+    struct policy_index *index;
+};
+
+void policy_free(struct policy *policy);
+#define AUTO_POLICY AUTO(policy_free)
+
+/* ---- Reading ---- */
+
+/* Set the limits and zero the rest. It gathers every error, over any number of sources. */
+struct policy_reader {
+    size_t max_entries, max_bytes;
+    const char *include_dir; /* searched before the presets; NULL for presets alone */
+    size_t error_count;
+    char *errors; /* lines of "ORIGIN:LINE: 'TEXT': CAUSE; FIX", escaped; NULL while there is none */
+};
+
+void policy_reader_free(struct policy_reader *reader);
+/* Both add to `policy`, and return -EINVAL after any error: the policy must then not be used. */
+int policy_read_text(struct policy_reader *reader, struct policy *policy, const char *origin,
+                     const char *text, size_t len);
+int policy_read_file(struct policy_reader *reader, struct policy *policy, const char *path);
+/* Reads what policy_format() wrote into an empty policy, and seals it. It opens no file. */
+int policy_load(struct policy *policy, const char *text, struct error *error);
+
+/* ---- Changing ---- */
+
+/* Adds a copy. */
+void policy_add(struct policy *policy, const struct rule *rule);
+void policy_add_all(struct policy *policy, const struct policy *from);
+/*
+ * Removes what `postern revoke` means by each rule of `entries`: the same target, sign and ports,
+ * whatever the flags; without ports, that target on any ports. Returns how many rules went.
+ */
+size_t policy_remove_all(struct policy *policy, const struct policy *entries);
+/* Sorts, merges duplicates (the later deadline wins, and none is latest), and builds the index. */
+void policy_seal(struct policy *policy);
+
+/* ---- Writing ---- */
+
+#define RULE_TEXT_SIZE 320
+const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE]);
+/* An entry a line. The caller frees it. */
+char *policy_format(const struct policy *policy);
+
+/* ---- Asking ---- */
+
+/* The kind that a rule has in this policy: bare-names=subtree turns names into subtrees. */
+enum rule_kind policy_rule_kind(const struct policy *policy, const struct rule *rule);
+
+struct match {
+    uint32_t found;          /* enum found bits, for reason_for_address() and reason_for_name() */
+    const struct rule *rule; /* a deny if one matched, else the narrowest allow, else NULL */
+};
+
+/*
+ * Every rule that matches, for one protocol and port (0 for ping). With `protocol` 0 it asks about
+ * any port: then allow rules count whatever their ports, and deny rules only if they have none.
+ * Both report FOUND_ANY, FOUND_AUDIT and a denying `*`; neither `*` nor audit sets FOUND_ALLOW or
+ * FOUND_LISTED. Deadlines are not looked at. `name` is lower case, without a trailing dot.
+ */
+struct match policy_match_name(const struct policy *policy, const char *name, uint8_t protocol,
+                               uint16_t port);
+struct match policy_match_address(const struct policy *policy, const struct addr *addr,
+                                  uint8_t protocol, uint16_t port);
+
+/* Fails, naming the entry, unless one ceiling entry covers each allow entry; refuses audit. */
+int policy_check_ceiling(const struct policy *policy, const struct policy *ceiling,
+                         struct error *error);
