@@ -20,7 +20,7 @@ MAINS := cli/main.c daemon/main.c resolver/main.c engines/main.c
 SOURCES := $(filter-out $(MAINS),$(wildcard $(addsuffix /*.c, \
 	base policies loader resolver daemon engines cli)))
 PROGRAMS := $(addprefix $(BUILD)/,postern postern-daemon postern-resolver postern-runc)
-GENERATED := $(BUILD)/postern.skel.h
+GENERATED := $(BUILD)/postern.skel.h $(BUILD)/presets.inc
 
 # $(call archives,DIRS): one archive per directory, so a program links only what it calls.
 archives = $(patsubst %,$(BUILD)/lib%.a,$(1))
@@ -60,6 +60,16 @@ $(BUILD)/postern.skel.h: $(BUILD)/postern.bpf.o
 	$(BPFTOOL) gen skeleton $< name postern_bpf > $@
 
 $(foreach kind,obj asan fuzz,$(BUILD)/$(kind)/loader/kernel.o): $(BUILD)/postern.skel.h
+
+# ---- The presets, as C strings. Their directory is a prerequisite so that a removal counts. ----
+
+$(BUILD)/presets.inc: policies/presets $(sort $(wildcard policies/presets/*.txt))
+	@mkdir -p $(@D)
+	for file in $(filter %.txt,$^); do \
+		echo "{\"$$(basename $$file .txt)\","; sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo '},'; \
+	done > $@
+
+$(foreach kind,obj asan fuzz,$(BUILD)/$(kind)/policies/presets.o): $(BUILD)/presets.inc
 
 # ---- Unit tests: tests/unit/DIR/test_NAME.c, under ASan and UBSan ----
 

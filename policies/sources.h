@@ -11,6 +11,8 @@ void sources_add_text(json_object *sources, const char *origin, const char *text
 /* Stores `path` made absolute, with its symbolic links left in. */
 void sources_add_file(json_object *sources, const char *path);
 
+/* Reads every source into `policy` and seals it. On -EINVAL `reader` holds the errors. */
+int sources_read(json_object *sources, struct policy_reader *reader, struct policy *policy);
 /*
  * Reads every source and sets "policy" (normalised), "policy_bytes" and "sources" in `request`.
  * On -EINVAL `errors` holds every error, a line each, and the caller frees it. The limits here are

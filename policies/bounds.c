@@ -1,0 +1,71 @@
+#include "policies/bounds.h"
+
+#include "base/paths.h"
+
+void bounds_free(struct bounds *bounds)
+{
+    policy_free(&bounds->defaults);
+    policy_free(&bounds->ceiling);
+}
+
+int bounds_read(struct bounds *bounds, const struct config *config, struct error *error)
+{
+    struct bounds read = {
+        .has_ceiling = config->ceiling != NULL,
+        .max_entries = config->max_policy_entries,
+        .max_bytes = config->max_policy_bytes,
+    };
+    AUTO(policy_reader_free)
+    struct policy_reader reader = {
+        .max_entries = read.max_entries,
+        .max_bytes = read.max_bytes,
+        .include_dir = PATH_POLICIES,
+    };
+
+    if (config->defaults)
+        policy_read_text(&reader, &read.defaults, "defaults", config->defaults,
+                         strlen(config->defaults));
+    if (config->ceiling)
+        policy_read_file(&reader, &read.ceiling, config->ceiling);
+    if (reader.errors) {
+        bounds_free(&read);
+        return fail(error, -EINVAL, "%.*s", (int)strlen(reader.errors) - 1, reader.errors);
+    }
+    policy_seal(&read.defaults);
+    policy_seal(&read.ceiling);
+    *bounds = read;
+    return 0;
+}
+
+/* Each keeps the reach that it has in the ceiling, whose bare-names setting stays behind. */
+static void add_denials(struct policy *policy, const struct policy *ceiling)
+{
+    for (size_t i = 0; i < ceiling->count; i++) {
+        struct rule rule = ceiling->rules[i];
+
+        rule.kind = policy_rule_kind(ceiling, &rule);
+        if (rule.deny)
+            policy_add(policy, &rule);
+    }
+}
+
+int bounds_apply(const struct bounds *bounds, struct policy *policy, struct error *error)
+{
+    if (policy->count > bounds->max_entries)
+        policy_seal(policy); /* duplicates do not count */
+    if (policy->count > bounds->max_entries)
+        return fail(error, -E2BIG, "the policy has more than %zu entries (max-policy-entries)",
+                    bounds->max_entries);
+    if (policy->source_bytes > bounds->max_bytes)
+        return fail(error, -E2BIG, "the policy has more than %zu bytes (max-policy-bytes)",
+                    bounds->max_bytes);
+    policy_add_all(policy, &bounds->defaults);
+
+    int r = bounds->has_ceiling ? policy_check_ceiling(policy, &bounds->ceiling, error) : 0;
+
+    if (r < 0)
+        return r;
+    add_denials(policy, &bounds->ceiling);
+    policy_seal(policy);
+    return 0;
+}

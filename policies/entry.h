@@ -1,0 +1,21 @@
+/* One entry of the grammar, other than an include. Errors read "CAUSE; FIX". */
+#pragma once
+
+#include "policies/policy.h"
+
+/* Room for the longest name in four-byte characters. */
+#define ENTRY_LEN_MAX 1100
+
+/* A rule together with the text that it points to, so it must not be copied. */
+struct entry {
+    struct rule rule;
+    char name[NAME_LEN_MAX + 1];
+    char glob[LABEL_LEN_MAX + 1];
+};
+
+int entry_parse(const char *text, size_t len, struct entry *entry, struct error *error);
+
+/* The part of an entry before its ports, in lower case, which this changes. */
+int host_parse(char *text, struct entry *entry, struct error *error);
+/* Whether a wildcard may stand directly over `name`. */
+bool host_takes_wildcard(const char *name);

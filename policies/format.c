@@ -1,0 +1,78 @@
+/* The normal form of a policy, which reads back as the same policy. */
+#include "policies/policy.h"
+
+#define HOST_TEXT_SIZE (NAME_LEN_MAX + sizeof("*."))
+#define PORTS_TEXT_SIZE sizeof(":65535-65535/tcp")
+
+static void format_network(const struct rule *rule, char text[HOST_TEXT_SIZE])
+{
+    bool is_v4 = addr_is_v4(&rule->addr);
+    bool bracketed = !is_v4 && rule->protocols != PROTOCOL_ALL;
+    char address[ADDR_TEXT_SIZE];
+    char length[sizeof("/-128")] = "";
+
+    if (rule->prefix_bits < 128)
+        snprintf(length, sizeof(length), "/%d", rule->prefix_bits - (is_v4 ? 96 : 0));
+    snprintf(text, HOST_TEXT_SIZE, "%s%s%s%s", bracketed ? "[" : "",
+             addr_format(&rule->addr, address), length, bracketed ? "]" : "");
+}
+
+static void format_host(const struct rule *rule, char text[HOST_TEXT_SIZE])
+{
+    static const char *const starts[] = {
+        [RULE_AUDIT] = "mode=audit",
+        [RULE_BARE_SUBTREE] = "bare-names=subtree",
+        [RULE_ANY] = "*",
+        [RULE_NAME] = "",
+        [RULE_SUBDOMAINS] = "*.",
+        [RULE_SUBTREE] = ".",
+    };
+
+    if (rule->kind == RULE_ADDRESS)
+        format_network(rule, text);
+    else if (rule->kind == RULE_GLOB)
+        snprintf(text, HOST_TEXT_SIZE, "%s.%s", rule->glob, rule->name);
+    else
+        snprintf(text, HOST_TEXT_SIZE, "%s%s", starts[rule->kind], rule->name ? rule->name : "");
+}
+
+static void format_ports(const struct rule *rule, char text[PORTS_TEXT_SIZE])
+{
+    const char *protocol = rule->protocols == PROTOCOL_TCP   ? "/tcp"
+                           : rule->protocols == PROTOCOL_UDP ? "/udp"
+                                                             : "";
+
+    if (rule->port_min == 0)
+        snprintf(text, PORTS_TEXT_SIZE, "%s%s", protocol[0] ? ":*" : "", protocol);
+    else if (rule->port_min == rule->port_max)
+        snprintf(text, PORTS_TEXT_SIZE, ":%u%s", rule->port_min, protocol);
+    else
+        snprintf(text, PORTS_TEXT_SIZE, ":%u-%u%s", rule->port_min, rule->port_max, protocol);
+}
+
+const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE])
+{
+    char host[HOST_TEXT_SIZE];
+    char ports[PORTS_TEXT_SIZE];
+
+    format_host(rule, host);
+    format_ports(rule, ports);
+    snprintf(text, RULE_TEXT_SIZE, "%s%s%s%s%s", rule->deny ? "!" : "", host, ports,
+             rule->allow_private ? "+private" : "", rule->unchecked ? "+unchecked" : "");
+    return text;
+}
+
+char *policy_format(const struct policy *policy)
+{
+    char line[RULE_TEXT_SIZE];
+    char *text = NULL;
+    size_t len;
+    FILE *out = must(open_memstream(&text, &len));
+    bool written = true;
+
+    for (size_t i = 0; i < policy->count; i++)
+        written &= fprintf(out, "%s\n", rule_format(&policy->rules[i], line)) > 0;
+    written &= fclose(out) == 0;
+    /* A text cut short could lack a denial. */
+    return must(written ? text : NULL);
+}

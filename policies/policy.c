@@ -1,0 +1,139 @@
+/* The set of rules: adding, removing and sealing. */
+#include "policies/index.h"
+
+static void rule_free(struct rule *rule)
+{
+    free(rule->name);
+    free(rule->glob);
+}
+
+void policy_free(struct policy *policy)
+{
+    for (size_t i = 0; i < policy->count; i++)
+        rule_free(&policy->rules[i]);
+    free(policy->rules);
+    free(policy->index);
+    *policy = (struct policy){0};
+}
+
+static void note_settings(struct policy *policy, const struct rule *rule)
+{
+    policy->audit |= rule->kind == RULE_AUDIT;
+    policy->bare_subtree |= rule->kind == RULE_BARE_SUBTREE;
+    policy->unrestricted |= rule->kind == RULE_ANY && !rule->deny;
+}
+
+void policy_add(struct policy *policy, const struct rule *rule)
+{
+    struct rule copy = *rule;
+
+    copy.name = rule->name ? xstrdup(rule->name) : NULL;
+    copy.glob = rule->glob ? xstrdup(rule->glob) : NULL;
+    if (policy->count == policy->capacity) {
+        policy->capacity = policy->capacity ? 2 * policy->capacity : 4;
+        policy->rules = xreallocarray(policy->rules, policy->capacity, sizeof(copy));
+    }
+    policy->rules[policy->count++] = copy;
+    note_settings(policy, &copy);
+}
+
+void policy_add_all(struct policy *policy, const struct policy *from)
+{
+    for (size_t i = 0; i < from->count; i++)
+        policy_add(policy, &from->rules[i]);
+}
+
+static int compare_target(const struct rule *a, const struct rule *b)
+{
+    int order = rule_compare_key(a, b);
+
+    if (order == 0)
+        order = (int)a->kind - (int)b->kind;
+    if (order == 0 && a->kind == RULE_GLOB)
+        order = strcmp(a->glob, b->glob);
+    return order ? order : a->deny - b->deny;
+}
+
+static int compare_ports(const struct rule *a, const struct rule *b)
+{
+    if (a->port_min != b->port_min)
+        return a->port_min - b->port_min;
+    return a->port_max != b->port_max ? a->port_max - b->port_max : a->protocols - b->protocols;
+}
+
+static int compare_rules(const void *left, const void *right)
+{
+    const struct rule *a = left;
+    const struct rule *b = right;
+    int order = compare_target(a, b);
+
+    if (order == 0)
+        order = compare_ports(a, b);
+    if (order == 0)
+        order = a->allow_private - b->allow_private;
+    return order ? order : a->unchecked - b->unchecked;
+}
+
+static uint64_t later_deadline(uint64_t a, uint64_t b)
+{
+    if (a == 0 || b == 0)
+        return 0;
+    return a > b ? a : b;
+}
+
+void policy_seal(struct policy *policy)
+{
+    size_t kept = 0;
+
+    if (policy->count > 1)
+        qsort(policy->rules, policy->count, sizeof(struct rule), compare_rules);
+    policy->audit = policy->bare_subtree = policy->unrestricted = false;
+    for (size_t i = 0; i < policy->count; i++) {
+        struct rule *rule = &policy->rules[i];
+        struct rule *last = kept ? &policy->rules[kept - 1] : NULL;
+
+        if (last && compare_rules(last, rule) == 0) {
+            last->deadline_ns = later_deadline(last->deadline_ns, rule->deadline_ns);
+            rule_free(rule);
+        } else {
+            note_settings(policy, rule);
+            policy->rules[kept++] = *rule;
+        }
+    }
+    policy->count = kept;
+    free(policy->index);
+    policy->index = index_build(policy);
+}
+
+static bool is_named_by(const struct rule *rule, const struct policy *entries)
+{
+    struct rule_run run = index_find(entries, rule);
+
+    for (size_t i = 0; i < run.count; i++) {
+        const struct rule *entry = &run.first[i];
+
+        if (compare_target(entry, rule) == 0 &&
+            (entry->protocols == PROTOCOL_ALL || compare_ports(entry, rule) == 0))
+            return true;
+    }
+    return false;
+}
+
+size_t policy_remove_all(struct policy *policy, const struct policy *entries)
+{
+    AUTO_POLICY struct policy sealed = {0};
+    size_t before = policy->count;
+    size_t kept = 0;
+
+    policy_add_all(&sealed, entries);
+    policy_seal(&sealed);
+    for (size_t i = 0; i < before; i++) {
+        if (is_named_by(&policy->rules[i], &sealed))
+            rule_free(&policy->rules[i]);
+        else
+            policy->rules[kept++] = policy->rules[i];
+    }
+    policy->count = kept;
+    policy_seal(policy); /* the old index points at rules that have moved */
+    return before - kept;
+}
