@@ -1,0 +1,127 @@
+"""Fixtures over tests/lab. docs/testing.md has a table of them."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab import engines, product
+from lab.box import Box
+from lab.internet import Internet
+from lab.servers import Web
+from lab.upstream import Upstream
+from lab.witness import Witness
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skipped test fails in CI: {report.longrepr}"
+
+
+@pytest.fixture(scope="session")
+def internet():
+    return Internet()
+
+
+@pytest.fixture(scope="session")
+def shared_upstream(internet):
+    return Upstream(internet.netns)
+
+
+@pytest.fixture(autouse=True)
+def upstream(shared_upstream):
+    shared_upstream.reset()
+    return shared_upstream
+
+
+@pytest.fixture(autouse=True)
+def clean_slate():
+    """Each test starts with no daemon, state, log or configuration."""
+    yield
+    if product.DAEMON_LOG.exists():
+        print(product.DAEMON_LOG.read_text(errors="backslashreplace"))
+    product.forget_everything()
+
+
+@pytest.fixture
+def tmp_path():
+    """As pytest's own, but other users can read it, and it is short enough for a socket."""
+    path = Path(tempfile.mkdtemp())
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def witness(internet):
+    with contextlib.closing(Witness(internet.netns)) as started:
+        yield started
+
+
+@pytest.fixture
+def web(internet, tmp_path):
+    (tmp_path / "www").mkdir()
+    with contextlib.closing(Web(internet.netns, tmp_path / "www")) as started:
+        yield started
+
+
+@pytest.fixture
+def postern():
+    return product.postern
+
+
+@pytest.fixture
+def daemon(clean_slate):
+    started = []
+
+    def start(**settings):
+        started.append(product.Daemon(**settings))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+        print(each.output())
+
+
+@pytest.fixture
+def control(internet, clean_slate):
+    """Makes unconfined boxes."""
+    boxes = []
+
+    def make(netns="own", name=None):
+        boxes.append(Box(netns, name))
+        return boxes[-1]
+
+    yield make
+    for box in reversed(boxes):
+        box.remove()
+
+
+@pytest.fixture
+def sandbox(control):
+    """Makes confined boxes. `postern attach` starts a daemon unless the test already has."""
+    def make(policy="", netns="own", name=None):
+        box = control(netns, name)
+        box.attach(policy)
+        return box
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def dockerd(internet):
+    return engines.Docker()
+
+
+@pytest.fixture
+def docker(dockerd, clean_slate):
+    yield dockerd
+    dockerd.remove_containers()
+    dockerd("network", "prune", "--force")

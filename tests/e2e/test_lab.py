@@ -1,0 +1,61 @@
+"""The lab itself: every other test relies on unconfined traffic arriving, and being seen to."""
+
+import socket
+
+import dns.message
+import pytest
+
+from lab import addresses as at
+from lab import probes
+from lab.box import NOBODY
+from lab.system import run
+
+
+def test_no_link_leaves_the_lab(internet):
+    with internet.netns.entered():
+        assert [name for _, name in socket.if_nameindex() if name.startswith("eth")] == ["eth0"]
+        assert run("cat", "/proc/sys/net/ipv4/ip_forward").stdout == "0\n"
+
+
+@pytest.mark.parametrize("netns", ["own", "host"])
+@pytest.mark.parametrize("address", [at.OFF4, at.OFF6, at.PRIVATE4, at.PRIVATE6, "198.18.7.7"])
+def test_whole_ranges_answer_and_the_witness_sees_it(control, witness, netns, address):
+    box = control(netns)
+    assert witness.packets(address) == []
+    assert box.call(probes.udp_echo, address, user=NOBODY)
+    assert [packet.port for packet in witness.packets(address)] == [at.ECHO_PORT]
+    assert box.call(probes.tcp_echo, address)
+
+
+def test_a_process_keeps_sockets_and_returns_exceptions(control):
+    process = control().process()
+    sock = process.keep(probes.connect, at.API6)
+    assert process.call(probes.echoes, sock)
+    assert process.call(lambda: sock.getpeername()[0]) == at.API6
+    with pytest.raises(ConnectionRefusedError):
+        process.call(probes.connect, at.API4, 1)
+
+
+def test_upstream_records_and_obeys(control, upstream):
+    box = control()
+    upstream.set("new.lab.test", "CNAME", "alias.lab.test")
+    assert sorted(box.call(probes.resolve, "new.lab.test")) == [at.CDN4, at.CDN6]
+    assert upstream.names() == ["new.lab.test"]
+    many = [f"198.18.0.{n}" for n in range(1, 101)]
+    upstream.set("big.lab.test", "A", *many)
+    assert set(box.call(probes.resolve, "big.lab.test", socket.AF_INET)) == set(many)
+    assert upstream.queries[-1].tcp
+    upstream.handler = lambda query: dns.message.make_response(query.message)
+    assert box.run("dig", "+short", "api.lab.test", check=True).stdout == ""
+
+
+@pytest.mark.parametrize("family", ["-4", "-6"])
+def test_web_serves_a_trusted_certificate(control, web, family):
+    web.redirects["api.lab.test/old"] = "http://www.lab.test/"
+    fetched = control().run("curl", "-sSL", family, "https://api.lab.test/old", check=True)
+    assert fetched.stdout == "hello from www.lab.test\n"
+
+
+def test_a_docker_container_reaches_the_internet(docker, web):
+    fetched = docker.run(docker.tools_image, "curl", "-sS", "https://off.lab.test", check=True)
+    assert fetched.stdout == "hello from off.lab.test\n"

@@ -1,0 +1,38 @@
+"""Small clients, to call inside a sandbox. A refusal is the OSError that the kernel gave."""
+
+import socket
+
+from .addresses import ECHO_PORT
+from .system import SLOWDOWN
+
+TIMEOUT = 5 * SLOWDOWN
+
+
+def connect(host: str, port: int = ECHO_PORT, family: int = socket.AF_UNSPEC,
+            kind: int = socket.SOCK_STREAM) -> socket.socket:
+    """Connects to the first address of `host`."""
+    family, _, _, _, address = socket.getaddrinfo(host, port, family, kind)[0]
+    sock = socket.socket(family, kind)
+    sock.settimeout(TIMEOUT)
+    sock.connect(address)
+    return sock
+
+
+def echoes(sock: socket.socket, data: bytes = b"\0echo") -> bool:
+    sock.sendall(data)
+    return sock.recv(len(data)) == data
+
+
+def tcp_echo(host: str, port: int = ECHO_PORT, family: int = socket.AF_UNSPEC) -> bool:
+    with connect(host, port, family) as sock:
+        return echoes(sock)
+
+
+def udp_echo(host: str, port: int = ECHO_PORT, family: int = socket.AF_UNSPEC) -> bool:
+    with connect(host, port, family, socket.SOCK_DGRAM) as sock:
+        return echoes(sock)
+
+
+def resolve(name: str, family: int = socket.AF_UNSPEC) -> list[str]:
+    """The addresses that glibc finds, in its order."""
+    return [found[4][0] for found in socket.getaddrinfo(name, None, family, socket.SOCK_STREAM)]

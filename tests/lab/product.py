@@ -1,0 +1,121 @@
+"""Running Postern itself."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+from typing import Any, Optional
+
+from .system import SLOWDOWN, STATE, empty, run, wait_for
+
+CONTROL = "/run/postern/control.sock"
+PID_FILE = Path("/run/postern/daemon.pid")
+DAEMON_LOG = Path("/var/log/postern/daemon.log")
+
+
+def postern(*arguments: Any, **options: Any) -> subprocess.CompletedProcess:
+    """Runs `postern`, which must succeed unless check=False."""
+    return run("postern", *arguments, **options)
+
+
+def postern_json(*arguments: Any, **options: Any) -> Any:
+    return json.loads(postern(*arguments, "--json", **options).stdout)
+
+
+def events(*arguments: Any) -> list[dict]:
+    """What `postern log --json` prints."""
+    return [json.loads(line) for line in postern("log", *arguments, "--json").stdout.splitlines()]
+
+
+def daemon_pid() -> Optional[int]:
+    """Of the lab's daemon, whoever started it."""
+    with contextlib.suppress(OSError, ValueError):
+        pid = int(PID_FILE.read_text())
+        if os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("postern-daemon"):
+            return pid
+    return None
+
+
+def children(parent: int) -> dict[int, str]:
+    """The live children of a process, with their programs' names."""
+    found = {}
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            if f"\nPPid:\t{parent}\n" in status.read_text():
+                found[int(status.parent.name)] = (status.parent / "exe").readlink().name
+    return found
+
+
+def end_process(pid: int, how: int = signal.SIGKILL) -> None:
+    """Signals a process, which need not be a child, and waits until it has ended."""
+    with contextlib.suppress(ProcessLookupError):
+        handle = os.pidfd_open(pid)
+        try:
+            signal.pidfd_send_signal(handle, how)
+            assert select.select([handle], [], [], 20 * SLOWDOWN)[0], f"process {pid} goes on"
+        finally:
+            os.close(handle)
+
+
+def forget_everything() -> None:
+    """Ends the daemon and its children, and removes all state, logs and configuration."""
+    if pid := daemon_pid():
+        for process in (pid, *children(pid)):
+            end_process(process)
+    for directory in ("/run/postern", "/sys/fs/bpf/postern", "/var/log/postern",
+                      "/var/lib/postern"):
+        shutil.rmtree(directory, ignore_errors=True)
+    empty(Path("/etc/postern"))
+
+
+class Daemon:
+    """`postern daemon`, started at once. Daemon(max_grants=8) passes --set max-grants=8."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = settings
+        self._log = STATE / "daemon.log"
+        self._log.write_text("")
+        self.start()
+
+    def start(self, wait: bool = True, **options: Any) -> None:
+        """`options` go to Popen."""
+        command = ["postern", "daemon"]
+        for key, value in self.settings.items():
+            command += ["--set", f"{key.replace('_', '-')}={value}"]
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log,
+                                            stderr=log, start_new_session=True, **options)
+        self.pid = self.process.pid
+        if wait:
+            wait_for(self._listens, "the daemon", timeout=30)
+            postern("list")
+
+    def _listens(self) -> bool:
+        assert self.process.poll() is None, f"the daemon ended:\n{self.output()}"
+        with socket.socket(socket.AF_UNIX) as sock:
+            return sock.connect_ex(CONTROL) == 0
+
+    def kill(self, how: int = signal.SIGKILL) -> int:
+        """Returns its exit status."""
+        self.process.send_signal(how)
+        return self.process.wait(20 * SLOWDOWN)
+
+    def stop(self) -> int:
+        return self.kill(signal.SIGTERM)
+
+    def restart(self, **changed_settings: Any) -> None:
+        self.kill()
+        self.settings.update(changed_settings)
+        self.start()
+
+    def resolver_pid(self) -> int:
+        return wait_for(lambda: [pid for pid, program in children(self.pid).items()
+                                 if program == "postern-resolver"], "the resolver")[0]
+
+    def output(self) -> str:
+        return self._log.read_text(errors="backslashreplace")
