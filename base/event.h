@@ -18,9 +18,9 @@ struct event {
     uint8_t protocol; /* enum protocol; 0 for a DNS look-up or a refused socket */
     uint8_t guard;    /* enum guard, of `addr` as an answer for `name` */
     bool has_addr;
-    bool is_lookup;   /* from the resolver */
-    bool is_opening;  /* from the name check: `name` is the SNI or Host, where there was one */
-    bool aborted;     /* a live connection was ended */
+    bool is_lookup;  /* from the resolver */
+    bool is_opening; /* from the name check: `name` is the SNI or Host, where there was one */
+    bool aborted;    /* a live connection was ended */
     uint16_t port;
     uint32_t pid; /* 0 when unknown */
     struct addr addr;

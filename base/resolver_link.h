@@ -13,7 +13,8 @@
 #define LINK_UPSTREAMS_MAX 8
 
 enum link_type {
-    /* From the daemon. A message with a serial is answered by LINK_DONE once it has taken effect. */
+    /* From the daemon. A message with a serial is answered by LINK_DONE once it has taken effect.
+     */
     LINK_START = 1,      /* first. `limits`; fds: grants map, names map, the counters' memfd */
     LINK_UPSTREAMS,      /* `upstreams`, which may be none */
     LINK_HOST_ADDRESSES, /* fd: a memfd of `struct addr`, the host's own */
@@ -29,9 +30,9 @@ enum link_type {
                             TCP socket connecting to the engine's DNS, or none if it has no DNS.
                             `error` is set if it has one, but no socket could be made */
     /* From the resolver. */
-    LINK_DONE,           /* `serial` */
-    LINK_EVENT,          /* `sandbox`, `event` */
-    LINK_WANT_ENGINE,    /* `sandbox`, `serial` */
+    LINK_DONE,        /* `serial` */
+    LINK_EVENT,       /* `sandbox`, `event` */
+    LINK_WANT_ENGINE, /* `sandbox`, `serial` */
 };
 
 struct link_message {
@@ -74,7 +75,10 @@ struct dns_sandbox_counters {
 };
 
 /* Upper bounds of the upstream latency histogram, in microseconds. One more bucket is unbounded. */
-#define DNS_LATENCY_BOUNDS_US {250, 1000, 5000, 25000, 100000, 500000, 2500000}
+#define DNS_LATENCY_BOUNDS_US                                                                      \
+    {                                                                                              \
+        250, 1000, 5000, 25000, 100000, 500000, 2500000                                            \
+    }
 #define DNS_LATENCY_BUCKETS 8
 
 /*
@@ -84,7 +88,7 @@ struct dns_sandbox_counters {
 struct dns_counters {
     struct dns_sandbox_counters total; /* over all sandboxes, ended ones too */
     uint64_t cache_entries, cache_bytes;
-    uint64_t names; /* entries in the names map */
+    uint64_t names;                                /* entries in the names map */
     uint64_t latency_buckets[DNS_LATENCY_BUCKETS]; /* not cumulative */
     uint64_t latency_sum_us;
     struct dns_sandbox_counters slots[];

@@ -20,7 +20,11 @@
 #define NS_PER_S 1000000000ULL
 
 /* Exit statuses. */
-enum { STATUS_OK, STATUS_FAILED, STATUS_USAGE };
+enum {
+    STATUS_OK,
+    STATUS_FAILED,
+    STATUS_USAGE
+};
 
 static inline void free_at(void *pointer)
 {

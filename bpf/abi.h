@@ -145,7 +145,8 @@ enum found {
     FOUND_UNCHECKED = 1 << 7, /* allowed by a `+unchecked` rule */
 };
 
-/* The order of the address rules. REASON_NOT_LISTED and REASON_PORT_NOT_LISTED leave it to grants. */
+/* The order of the address rules. REASON_NOT_LISTED and REASON_PORT_NOT_LISTED leave it to grants.
+ */
 SHARED enum reason reason_for_address(const struct addr *a, __u32 found)
 {
     if (found & FOUND_DENY)

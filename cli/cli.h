@@ -10,10 +10,20 @@ struct command {
     const char *summary; /* one line for `postern --help`; NULL hides the command */
     const char *help;    /* usage, options and an example */
     int (*run)(int argc, char **argv);
+    bool runs_command; /* its options end at the first operand */
 };
 
+/* The one being run. */
+extern const struct command *cli_command;
+
 /* Options that several commands take. A command numbers its own from OPTION_OWN. */
-enum { OPTION_ALLOW = 256, OPTION_POLICY, OPTION_AUDIT, OPTION_JSON, OPTION_OWN };
+enum {
+    OPTION_ALLOW = 256,
+    OPTION_POLICY,
+    OPTION_AUDIT,
+    OPTION_JSON,
+    OPTION_OWN
+};
 
 /* clang-format off */
 #define POLICY_OPTIONS \

@@ -3,7 +3,13 @@
 
 #include "base/util.h"
 
-enum colour { COLOUR_NONE, COLOUR_BOLD, COLOUR_RED, COLOUR_GREEN, COLOUR_YELLOW };
+enum colour {
+    COLOUR_NONE,
+    COLOUR_BOLD,
+    COLOUR_RED,
+    COLOUR_GREEN,
+    COLOUR_YELLOW
+};
 
 struct table_cell {
     char *text;

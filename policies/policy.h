@@ -22,8 +22,8 @@ struct rule {
     uint16_t port_min, port_max; /* 0 to 65535 for every port */
     uint8_t prefix_bits;         /* of `addr`, in the 16-byte form */
     struct addr addr;
-    char *name; /* lower case; for a wildcard or a glob, what follows the first dot */
-    char *glob; /* the first label of a RULE_GLOB, with one star or more */
+    char *name;           /* lower case; for a wildcard or a glob, what follows the first dot */
+    char *glob;           /* the first label of a RULE_GLOB, with one star or more */
     uint64_t deadline_ns; /* boot_ns() at which the kernel stops honouring it, or 0; not grammar */
 };
 
@@ -49,7 +49,8 @@ struct policy_reader {
     size_t max_entries, max_bytes;
     const char *include_dir; /* searched before the presets; NULL for presets alone */
     size_t error_count;
-    char *errors; /* lines of "ORIGIN:LINE: 'TEXT': CAUSE; FIX", escaped; NULL while there is none */
+    char
+        *errors; /* lines of "ORIGIN:LINE: 'TEXT': CAUSE; FIX", escaped; NULL while there is none */
 };
 
 void policy_reader_free(struct policy_reader *reader);

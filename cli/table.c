@@ -1,0 +1,79 @@
+#include "cli/table.h"
+
+#include <stdarg.h>
+
+void table_start(struct table *table, const char *const *headings)
+{
+    *table = (struct table){0};
+    for (; headings[table->columns]; table->columns++)
+        table_add(table, COLOUR_BOLD, "%s", headings[table->columns]);
+}
+
+/* Backslashes stay, since callers pass text that they have escaped already. */
+static char *escape_controls(const char *text)
+{
+    char *escaped = xcalloc(strlen(text) + 1, 4);
+
+    for (char *end = escaped; *text; text++) {
+        if (*text >= ' ' && *text <= '~')
+            *end++ = *text;
+        else
+            end += snprintf(end, 5, "\\x%02x", (unsigned char)*text);
+    }
+    return escaped;
+}
+
+void table_add(struct table *table, enum colour colour, const char *format, ...)
+{
+    char text[2048];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    if ((table->count & (table->count - 1)) == 0)
+        table->cells = xreallocarray(table->cells, table->count * 2, sizeof(*table->cells));
+    table->cells[table->count++] = (struct table_cell){escape_controls(text), colour};
+}
+
+static void print_cell(const struct table_cell *cell, bool in_colour, FILE *out)
+{
+    static const char *const codes[] = {
+        [COLOUR_BOLD] = "1", [COLOUR_RED] = "31", [COLOUR_GREEN] = "32", [COLOUR_YELLOW] = "33"};
+
+    if (in_colour && cell->colour != COLOUR_NONE)
+        fprintf(out, "\033[%sm%s\033[0m", codes[cell->colour], cell->text);
+    else
+        fputs(cell->text, out);
+}
+
+void table_finish(struct table *table, FILE *out)
+{
+    const char *no_colour = getenv("NO_COLOR");
+    bool in_colour = isatty(fileno(out)) && !(no_colour && *no_colour);
+    AUTO_FREE size_t *widths = xcalloc(table->columns, sizeof(*widths));
+    size_t padding = 0; /* owed to the next cell that has text, so that no line ends in spaces */
+
+    for (size_t i = 0; i < table->count; i++) {
+        size_t len = strlen(table->cells[i].text), *width = &widths[i % table->columns];
+
+        *width = len > *width ? len : *width;
+    }
+    for (size_t i = 0; i < table->count; i++) {
+        const struct table_cell *cell = &table->cells[i];
+
+        if (*cell->text) {
+            fprintf(out, "%*s", (int)padding, "");
+            print_cell(cell, in_colour, out);
+            padding = 0;
+        }
+        padding += widths[i % table->columns] - strlen(cell->text) + 2;
+        if ((i + 1) % table->columns == 0) {
+            fputc('\n', out);
+            padding = 0;
+        }
+        free(cell->text);
+    }
+    free(table->cells);
+    *table = (struct table){0};
+}
