@@ -1,0 +1,185 @@
+/* `postern check`: reads a policy as the daemon would, and says what it allows. */
+#include "base/event.h"
+#include "base/paths.h"
+#include "cli/cli.h"
+#include "policies/bounds.h"
+#include "policies/entry.h"
+#include "policies/sources.h"
+
+enum {
+    OPTION_CONFIG = OPTION_OWN
+};
+
+static bool is_forbidden(const char *path)
+{
+    return path && access(path, R_OK) < 0 && errno == EACCES;
+}
+
+/* A user who may not read the host's files can still check a policy of their own. */
+static int read_bounds(const char *config_path, struct bounds *bounds, struct error *error)
+{
+    AUTO(config_free) struct config config;
+    int r = 0;
+
+    config_init(&config);
+    if (!config_path && is_forbidden(PATH_CONFIG))
+        say("warning: cannot read " PATH_CONFIG ", so its defaults and ceiling are left out");
+    else
+        r = config_read(&config, config_path, error);
+    if (r < 0)
+        return r;
+    if (is_forbidden(config.ceiling)) {
+        say("warning: cannot read the ceiling, %s, so it is left out", config.ceiling);
+        free(TAKE(config.ceiling));
+    }
+    return bounds_read(bounds, &config, error);
+}
+
+static int read_policy(json_object *sources, const char *config_path, struct policy *policy)
+{
+    AUTO(bounds_free) struct bounds bounds = {0};
+    AUTO_JSON json_object *request = json_new();
+    struct error error;
+    int status = cli_read_policy(sources, request);
+
+    if (status != STATUS_OK)
+        return status;
+    if (read_bounds(config_path, &bounds, &error) == 0 &&
+        policy_load(policy, json_get_text(request, "policy"), &error) == 0) {
+        policy->source_bytes = (size_t)json_get_int(request, "policy_bytes", 0);
+        if (bounds_apply(&bounds, policy, &error) == 0)
+            return STATUS_OK;
+    }
+    say("%s", error.text);
+    return STATUS_USAGE;
+}
+
+static void print_policy(const struct policy *policy, bool as_json)
+{
+    AUTO_JSON json_object *result = json_new();
+    json_object *entries = json_set(result, "entries", json_new_array());
+    char text[RULE_TEXT_SIZE];
+
+    if (policy->count == 0)
+        say("the policy is empty, so it denies everything");
+    if (policy->unrestricted)
+        say("warning: '*' allows every host that is not denied");
+    for (size_t i = 0; i < policy->count; i++) {
+        rule_format(&policy->rules[i], text);
+        if (as_json)
+            json_push_text(entries, text);
+        else
+            puts(text);
+    }
+    if (as_json)
+        json_print(result);
+}
+
+/* One host, with one port or none. A URL's path is dropped, since it decides nothing. */
+static int parse_target(const char *text, struct entry *target)
+{
+    const struct rule *rule = &target->rule;
+    const char *authority = strstr(text, "://");
+    size_t len =
+        authority ? (size_t)(authority + 3 - text) + strcspn(authority + 3, "/?#") : strlen(text);
+    AUTO_FREE char *shown = text_escape(text, strlen(text));
+    struct error error;
+
+    if (entry_parse(text, len, target, &error) < 0)
+        return cli_usage("'%s': %s", shown, error.text);
+    if ((rule->kind != RULE_NAME && rule->prefix_bits != 128) || rule->deny ||
+        rule->allow_private || rule->unchecked ||
+        (rule->protocols != PROTOCOL_ALL && rule->port_min != rule->port_max))
+        return cli_usage("'%s' is not one HOST or HOST:PORT; entries go after --allow", shown);
+    if (rule->protocols == (PROTOCOL_TCP | PROTOCOL_UDP))
+        target->rule.protocols = PROTOCOL_TCP;
+    return STATUS_OK;
+}
+
+/* A name is taken to lead to a public address that no address rule is about. */
+static enum reason judge(const struct policy *policy, const struct rule *target,
+                         struct match *match)
+{
+    uint8_t protocol = target->protocols == PROTOCOL_ALL ? 0 : target->protocols;
+
+    if (!target->name) {
+        *match = policy_match_address(policy, &target->addr, protocol, target->port_min);
+        return reason_for_address(&target->addr, match->found);
+    }
+    *match = policy_match_name(policy, target->name, protocol, target->port_min);
+
+    enum reason reason = reason_for_name(match->found, 0, GUARD_NONE,
+                                         protocol == PROTOCOL_UDP && target->port_min == 443);
+
+    if (!reason_passes(reason) && reason != REASON_DENIED && (match->found & FOUND_ANY))
+        return REASON_UNRESTRICTED;
+    return reason;
+}
+
+static int print_verdict(const struct policy *policy, const struct rule *target, bool as_json)
+{
+    struct match match;
+    enum reason reason = judge(policy, target, &match);
+    bool audits = policy->audit && reason != REASON_DENIED && reason != REASON_METADATA;
+    const char *verdict = reason_passes(reason) ? "allow" : audits ? "audit" : "deny";
+    char target_text[RULE_TEXT_SIZE];
+    char rule_text[RULE_TEXT_SIZE];
+    const char *rule =
+        match.rule && reason != REASON_METADATA ? rule_format(match.rule, rule_text) : NULL;
+    AUTO_JSON json_object *result = json_new();
+
+    json_set_text(result, "target", rule_format(target, target_text));
+    json_set_text(result, "verdict", verdict);
+    json_set_text(result, "reason", reason_name(reason));
+    json_set_text(result, "rule", rule);
+    if (as_json)
+        json_print(result);
+    else
+        printf("%s %s (%s%s%s)\n", verdict, target_text, reason_name(reason), rule ? ": " : "",
+               rule ? rule : "");
+    return reason_passes(reason) || audits ? STATUS_OK : STATUS_FAILED;
+}
+
+static int run_check(int argc, char **argv)
+{
+    static const struct option options[] = {
+        POLICY_OPTIONS, JSON_OPTION, {"config", required_argument, NULL, OPTION_CONFIG}, {0}};
+    AUTO_JSON json_object *sources = json_new_array();
+    AUTO_POLICY struct policy policy = {0};
+    const char *config_path = NULL;
+    bool as_json = false;
+    struct entry target;
+
+    for (int option; (option = cli_option(argc, argv, options, sources)) != -1;) {
+        if (option == OPTION_CONFIG)
+            config_path = optarg;
+        as_json |= option == OPTION_JSON;
+    }
+    if (argc - optind > 1)
+        return cli_usage("give one target at most");
+
+    int status = read_policy(sources, config_path, &policy);
+
+    if (status != STATUS_OK)
+        return status;
+    if (optind == argc) {
+        print_policy(&policy, as_json);
+        return STATUS_OK;
+    }
+    status = parse_target(argv[optind], &target);
+    return status == STATUS_OK ? print_verdict(&policy, &target.rule, as_json) : status;
+}
+
+const struct command command_check = {
+    .name = "check",
+    .summary = "Print a policy in its normal form, or its verdict on one host",
+    .help = "Usage: postern check [OPTIONS] [HOST[:PORT]]\n\n"
+            "Prints the policy, with the host's defaults and ceiling applied. Given a host, it\n"
+            "prints the verdict and the deciding entry, and exits 1 for a denial. A port means\n"
+            "TCP unless /udp follows; no port means any. It needs neither root nor the "
+            "daemon.\n\n" POLICY_HELP "  --config FILE    read this in place of " PATH_CONFIG "\n"
+            "  --json           print JSON\n\n"
+            "Example:\n"
+            "  postern check --allow '*.example.com:443' api.example.com:443\n",
+    .run = run_check,
+};
