@@ -3,6 +3,10 @@
 
 /* clang-format off */
 #define COMMANDS(X) \
+    X(check) \
+    X(presets) \
+    X(log) \
+    X(learn) \
     X(daemon)
 /* clang-format on */
 

@@ -62,6 +62,10 @@ void table_finish(struct table *table, FILE *out)
     for (size_t i = 0; i < table->count; i++) {
         const struct table_cell *cell = &table->cells[i];
 
+        if (table->hides_headings && i < table->columns) {
+            free(cell->text);
+            continue;
+        }
         if (*cell->text) {
             fprintf(out, "%*s", (int)padding, "");
             print_cell(cell, in_colour, out);

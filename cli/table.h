@@ -19,6 +19,7 @@ struct table_cell {
 struct table {
     size_t columns, count;
     struct table_cell *cells;
+    bool hides_headings; /* for rows that go on from an earlier table */
 };
 
 /* `headings` ends with NULL. */

@@ -51,7 +51,7 @@ struct addr prefix_of(const struct addr *addr, unsigned bits)
     return prefix;
 }
 
-static uint32_t hash_bytes(uint64_t state, const void *data, size_t len)
+uint64_t index_hash(uint64_t state, const void *data, size_t len)
 {
     const uint8_t *bytes = data;
 
@@ -59,16 +59,16 @@ static uint32_t hash_bytes(uint64_t state, const void *data, size_t len)
         state = (state ^ bytes[i]) * 0x9e3779b97f4a7c15;
         state ^= state >> 32;
     }
-    return (uint32_t)state;
+    return state;
 }
 
 static uint32_t hash_key(const struct policy_index *index, const struct rule *rule)
 {
     if (rule->name)
-        return hash_bytes(index->seed, rule->name, strlen(rule->name));
+        return (uint32_t)index_hash(index->seed, rule->name, strlen(rule->name));
     if (rule->kind != RULE_ADDRESS)
         return 0;
-    return hash_bytes(~index->seed, &rule->addr, sizeof(rule->addr)) + rule->prefix_bits;
+    return (uint32_t)index_hash(~index->seed, &rule->addr, sizeof(rule->addr)) + rule->prefix_bits;
 }
 
 /* The slot that holds this key, else the empty one where it belongs. */

@@ -9,6 +9,9 @@ int rule_compare_key(const struct rule *a, const struct rule *b);
 /* `addr` with all but its first `bits` cleared. */
 struct addr prefix_of(const struct addr *addr, unsigned bits);
 
+/* Folds bytes into `state`, which starts as a secret. */
+uint64_t index_hash(uint64_t state, const void *data, size_t len);
+
 /* The result is one allocation, for free(). */
 struct policy_index *index_build(const struct policy *policy);
 

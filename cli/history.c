@@ -1,0 +1,184 @@
+#include "cli/history.h"
+
+#include <glob.h>
+
+#include "base/control.h"
+#include "base/file.h"
+
+#define FILE_BYTES_MAX (256U << 20)
+
+int history_sync(void)
+{
+    AUTO_JSON json_object *request = control_request("sync");
+    struct error error;
+
+    if (access(PATH_EVENTS, R_OK) < 0 && errno == EACCES) {
+        say("only root may read " PATH_LOG "; use sudo");
+        return -EACCES;
+    }
+    if (control_daemon_runs() && control_call(request, -1, NULL, &error) != STATUS_OK)
+        say("warning: the latest events may be missing: %s", error.text);
+    return 0;
+}
+
+static json_object *names_in(const char *pattern)
+{
+    AUTO(globfree) glob_t found = {0};
+    json_object *names = json_new_array();
+
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        char *name = strrchr(found.gl_pathv[i], '/') + 1;
+
+        name[strlen(name) - strlen(LOGFILE_CURRENT)] = '\0';
+        json_push_text(names, name);
+    }
+    return names;
+}
+
+json_object *history_names(void)
+{
+    return names_in(PATH_EVENTS "/*" LOGFILE_CURRENT);
+}
+
+/* A file that is missing reads as empty. */
+static int read_part(const char *directory, const char *name, const char *suffix, char **text)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s%s", directory, name, suffix);
+    size_t len = 0;
+    int r = file_read(path, FILE_BYTES_MAX, text, &len);
+
+    if (r == -ENOENT) {
+        *text = xstrdup("");
+    } else if (r < 0) {
+        say("cannot read %s: %s", path, strerror(-r));
+        return r;
+    }
+    for (size_t i = 0; i < len; i++) /* a power cut can leave zeros in a file */
+        if ((*text)[i] == '\0')
+            (*text)[i] = '\n';
+    return 0;
+}
+
+/* The current file is read first. If it then becomes the old one, the two start alike. */
+static int read_both(const char *directory, const char *name, char **text)
+{
+    AUTO_FREE char *current = NULL;
+    AUTO_FREE char *old = NULL;
+    int r = read_part(directory, name, LOGFILE_CURRENT, &current);
+
+    if (r == 0)
+        r = read_part(directory, name, LOGFILE_OLD, &old);
+    if (r == 0)
+        *text = xasprintf("%s%s", old, text_starts_with(old, current) ? "" : current);
+    return r;
+}
+
+int history_read(const char *directory, const char *name, char **cursor, history_visitor *visit,
+                 void *context)
+{
+    AUTO_FREE char *text = NULL;
+    const char *last = NULL;
+    size_t unreadable = 0;
+    int r = read_both(directory, name, &text);
+
+    if (r < 0)
+        return r;
+
+    char *seen = cursor && *cursor ? strstr(text, *cursor) : NULL;
+    char *line = seen ? seen + strlen(*cursor) : text;
+
+    /* A last line without its newline is still being written. */
+    for (char *end; (end = strchr(line, '\n')); line = end + 1) {
+        if (end == line)
+            continue;
+
+        AUTO_JSON json_object *record = json_parse(line, (size_t)(end - line));
+
+        *end = '\0';
+        last = line;
+        if (json_get_int(record, "format", 0) == LOGFILE_FORMAT && json_get_text(record, "time") &&
+            json_get_text(record, "run") && json_get_text(record, "sandbox"))
+            visit(record, context);
+        else
+            unreadable++;
+    }
+    if (unreadable)
+        say("warning: %zu lines of %s in %s are damaged or from a newer Postern", unreadable, name,
+            directory);
+    if (cursor && last) {
+        free(*cursor);
+        *cursor = xstrdup(last);
+    }
+    return 0;
+}
+
+static bool has_file(const char *directory, const char *name)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s" LOGFILE_CURRENT, directory, name);
+
+    return access(path, F_OK) == 0;
+}
+
+/* Every line of a run names its container, so the first will do. */
+static bool ran_in_container(const char *name, const char *id_prefix)
+{
+    AUTO_FREE char *path = xasprintf(PATH_RUNS "/%s" LOGFILE_CURRENT, name);
+    AUTO_FILE FILE *file = fopen(path, "re");
+    char line[1024];
+
+    if (!file || !fgets(line, sizeof(line), file))
+        return false;
+
+    AUTO_JSON json_object *record = json_parse(line, strlen(line));
+    const char *id = json_get_text(record, "container_id");
+
+    return id && text_starts_with(id, id_prefix);
+}
+
+int history_find(const char *wanted, char **name)
+{
+    const char *found = NULL;
+
+    if (!logfile_takes_name(wanted))
+        return -ENOENT;
+    if (has_file(PATH_RUNS, wanted) || has_file(PATH_EVENTS, wanted)) {
+        *name = xstrdup(wanted);
+        return 0;
+    }
+
+    AUTO_JSON json_object *names = names_in(PATH_RUNS "/*" LOGFILE_CURRENT);
+
+    for (size_t i = 0; i < json_count(names); i++) {
+        const char *each = json_text(json_at(names, i));
+
+        if (!ran_in_container(each, wanted))
+            continue;
+        if (found) {
+            say("'%s' could be %s or %s; give the name", wanted, found, each);
+            return -ENOTUNIQ;
+        }
+        found = each;
+    }
+    if (found)
+        *name = xstrdup(found);
+    return found ? 0 : -ENOENT;
+}
+
+void history_note_lookup(json_object *names, const char *scope, const char *name)
+{
+    AUTO_FREE char *key = xasprintf("%s %s", scope, name);
+
+    json_set_flag(names, key, true);
+}
+
+bool history_is_search_try(json_object *names, const char *scope, const char *name)
+{
+    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+        AUTO_FREE char *key = xasprintf("%s %.*s", scope, (int)(dot - name), name);
+
+        if (json_get_flag(names, key))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,25 @@
+/* Reading the event log, which needs no daemon. Failures are printed here. */
+#pragma once
+
+#include "base/logfile.h"
+
+/* Has the daemon, if one runs, write what it still holds. Fails if the log is not ours to read. */
+int history_sync(void);
+/* The name in the log that `wanted` stands for: itself, else a container's id or its start. */
+int history_find(const char *wanted, char **name);
+/* The names that have refusals, as an array. */
+json_object *history_names(void);
+
+typedef void history_visitor(json_object *record, void *context);
+
+/*
+ * Visits a name's records in PATH_EVENTS or PATH_RUNS, oldest first. With a `cursor`, which starts
+ * as NULL and which the caller frees, it visits only those that it has not visited before.
+ */
+int history_read(const char *directory, const char *name, char **cursor, history_visitor *visit,
+                 void *context);
+
+/* Whether `name` is one of the keys of `names`, with a search suffix added. */
+bool history_is_search_try(json_object *names, const char *scope, const char *name);
+/* Adds a key for history_is_search_try(). */
+void history_note_lookup(json_object *names, const char *scope, const char *name);

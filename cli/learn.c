@@ -1,0 +1,222 @@
+/*
+ * `postern learn`: the narrowest policy for a sandbox's latest run.
+ *
+ * A flow's name is a guess: the one most recently answered for its address. Where the flow then
+ * opened with the SNI or Host of a name that was looked up, that name replaces the guess.
+ */
+#include <inttypes.h>
+
+#include "cli/cli.h"
+#include "cli/history.h"
+#include "policies/suggest.h"
+
+/* What is known of one TCP address and port. */
+enum mark {
+    MARK_BY_NAME = 1 << 0, /* a flow there needs a name rule, so its opening is checked */
+    MARK_PRIVATE = 1 << 1,
+    MARK_NAMED = 1 << 2,     /* an opening there gave a name that was looked up */
+    MARK_UNCHECKED = 1 << 3, /* an opening there gave no name that could be listed */
+};
+
+struct run {
+    struct event *events;
+    size_t count;
+    json_object *lookups; /* a set of names */
+    json_object *asked;   /* the same, for history_is_search_try() */
+    json_object *marks;   /* enum mark bits, by address and port */
+    bool has_start, audited, is_full;
+    uint64_t dropped;
+};
+
+static void run_free(struct run *run)
+{
+    free(run->events);
+    json_object_put(run->lookups);
+    json_object_put(run->asked);
+    json_object_put(run->marks);
+}
+
+static void take_record(json_object *record, void *context)
+{
+    struct run *run = context;
+    const char *start = json_get_text(record, "start");
+    struct event event;
+
+    run->has_start |= start != NULL;
+    run->audited |= start && strcmp(start, "audit") == 0;
+    run->is_full |= json_get_flag(record, "full");
+    run->dropped += (uint64_t)json_get_int(record, "dropped", 0);
+    if (!logfile_get_event(record, &event))
+        return;
+    run->audited |= event.verdict != EVENT_DENY;
+    /* What no entry would have helped, or what the operator denied, is no part of the job. */
+    if (event.verdict == EVENT_DENY && !json_get_text(record, "suggest"))
+        return;
+    if ((run->count & (run->count - 1)) == 0)
+        run->events = xreallocarray(run->events, 2 * run->count, sizeof(event));
+    run->events[run->count++] = event;
+    if (event.is_lookup) {
+        json_set_flag(run->lookups, event.name, true);
+        if (strchr(event.name, '.'))
+            history_note_lookup(run->asked, "", event.name);
+    }
+}
+
+/* Adds `more` to the marks of an event's destination, and returns them all. */
+static unsigned mark(struct run *run, const struct event *event, unsigned more)
+{
+    char address[ADDR_TEXT_SIZE];
+    AUTO_FREE char *key = xasprintf("%s %u", addr_format(&event->addr, address), event->port);
+    unsigned marks = (unsigned)json_get_int(run->marks, key, 0) | more;
+
+    json_set_int(run->marks, key, marks);
+    return marks;
+}
+
+static void note_destination(struct run *run, const struct event *event)
+{
+    if (event->protocol != PROTOCOL_TCP)
+        return;
+    if (!event->is_opening && event->name[0] && event->guard != GUARD_SPECIAL)
+        mark(run, event, MARK_BY_NAME | (event->guard == GUARD_PRIVATE ? MARK_PRIVATE : 0));
+    if (event->is_opening &&
+        (event->reason == REASON_BAD_OPENING || !suggest_takes_name(event->name)))
+        mark(run, event, MARK_UNCHECKED);
+    else if (event->is_opening && json_get_flag(run->lookups, event->name))
+        mark(run, event, MARK_NAMED);
+}
+
+static void learn_flow(struct run *run, struct event event, struct policy *policy)
+{
+    unsigned marks = event.protocol == PROTOCOL_TCP ? mark(run, &event, 0) : 0;
+    struct entry entry;
+
+    /* Outside audit mode the flow itself passed, and so left no record beside its opening. */
+    if (event.is_opening && event.verdict != EVENT_DENY &&
+        (!(marks & MARK_BY_NAME) || event.reason == REASON_BAD_OPENING))
+        return;
+    if (event.is_opening && !name_is_local(event.name) &&
+        ((marks & MARK_PRIVATE) || addr_guard(&event.addr) == GUARD_PRIVATE))
+        event.guard = GUARD_PRIVATE;
+    if (!suggest_for_flow(&event, &entry))
+        return;
+    if (!event.is_opening && entry.rule.name) {
+        if ((marks & MARK_NAMED) && !(marks & MARK_UNCHECKED))
+            return;
+        entry.rule.unchecked |= (marks & MARK_UNCHECKED) != 0;
+    }
+    policy_add(policy, &entry.rule);
+}
+
+/* Port 53 always leads to the resolver, so an entry for it lets a name resolve and opens nothing.
+ */
+static void learn_lookup(const struct run *run, struct event event, const struct policy *contacted,
+                         struct policy *policy)
+{
+    struct entry entry;
+
+    if ((policy_match_name(contacted, event.name, 0, 0).found & FOUND_ALLOW) ||
+        history_is_search_try(run->asked, "", event.name))
+        return;
+    event.guard = event.guard == GUARD_PRIVATE ? GUARD_PRIVATE : GUARD_NONE;
+    if (event.verdict != EVENT_DENY) { /* after a refusal, nobody knows which port was meant */
+        event.protocol = PROTOCOL_UDP;
+        event.port = 53;
+    }
+    if (event.name[0] && suggest_for_flow(&event, &entry))
+        policy_add(policy, &entry.rule);
+}
+
+static bool is_same_but_for_flags(const struct rule *a, const struct rule *b)
+{
+    return a->name && b->name && strcmp(a->name, b->name) == 0 && a->port_min == b->port_min &&
+           a->protocols == b->protocols;
+}
+
+static void print_entries(struct policy *policy)
+{
+    char text[RULE_TEXT_SIZE];
+
+    for (size_t i = 0; i < policy->count; i++) {
+        struct rule *rule = &policy->rules[i];
+
+        if (i + 1 < policy->count && is_same_but_for_flags(rule, rule + 1)) {
+            rule[1].allow_private |= rule->allow_private;
+            rule[1].unchecked |= rule->unchecked;
+        } else {
+            puts(rule_format(rule, text));
+        }
+    }
+}
+
+static void print_policy(struct run *run)
+{
+    AUTO_POLICY struct policy policy = {0};
+    AUTO_POLICY struct policy only_asked = {0};
+
+    for (size_t i = 0; i < run->count; i++)
+        note_destination(run, &run->events[i]);
+    for (size_t i = 0; i < run->count; i++)
+        if (!run->events[i].is_lookup && run->events[i].protocol)
+            learn_flow(run, run->events[i], &policy);
+    policy_seal(&policy);
+    for (size_t i = 0; i < run->count; i++)
+        if (run->events[i].is_lookup)
+            learn_lookup(run, run->events[i], &policy, &only_asked);
+    policy_add_all(&policy, &only_asked);
+    policy_seal(&policy);
+    print_entries(&policy);
+}
+
+static void print_warnings(const struct run *run, const char *name)
+{
+    if (!run->audited)
+        say("warning: %s did not run in audit mode, so these entries are only what it was "
+            "refused; run it with --audit or mode=audit for a whole policy",
+            name);
+    else if (run->count == 0)
+        say("%s did not use the network, so the empty policy will do", name);
+    if (run->dropped)
+        say("warning: %" PRIu64 " events were dropped, so entries may be missing; raise "
+            "events-per-second and run it again",
+            run->dropped);
+    if (run->is_full || !run->has_start)
+        say("warning: the log holds only part of the run, so entries may be missing; raise "
+            "log-max-bytes and run it again");
+}
+
+static int run_learn(int argc, char **argv)
+{
+    AUTO(run_free)
+    struct run run = {.lookups = json_new(), .asked = json_new(), .marks = json_new()};
+    AUTO_FREE char *name = NULL;
+
+    cli_option(argc, argv, NULL, NULL);
+    if (argc - optind != 1)
+        return cli_usage("name one sandbox");
+
+    int r = history_sync();
+
+    if (r == 0)
+        r = history_find(argv[optind], &name);
+    if (r == -ENOENT)
+        say("the log knows no sandbox '%s'; run one with --audit or mode=audit first",
+            argv[optind]);
+    if (r < 0 || history_read(PATH_RUNS, name, NULL, take_record, &run) < 0)
+        return STATUS_FAILED;
+    print_policy(&run);
+    print_warnings(&run, name);
+    return STATUS_OK;
+}
+
+const struct command command_learn = {
+    .name = "learn",
+    .summary = "Print the narrowest policy for what a sandbox did",
+    .help = "Usage: postern learn NAME\n\n"
+            "Prints the narrowest policy under which the latest run of NAME passes. Run the job\n"
+            "in audit mode first, and only a job that you trust: all that it did is listed.\n\n"
+            "Example:\n"
+            "  sudo postern run --audit --name build -- make\n"
+            "  sudo postern learn build > build.txt\n",
+    .run = run_learn,
+};

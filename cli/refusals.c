@@ -1,0 +1,227 @@
+#include "cli/refusals.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+#include "cli/history.h"
+#include "cli/table.h"
+
+#define SUMMARY_ROWS_MAX 20
+
+/* What to say where no entry helps. */
+static const char *const advice[REASON_COUNT + 1] = {
+    [REASON_DENIED] = "a ! entry denies it",
+    [REASON_METADATA] = "this address hands out cloud credentials",
+    [REASON_GRANT_EXPIRED] = "look the name up again, or raise grant-min-seconds",
+    [REASON_DNS_BYPASS] = "ask DNS on port 53",
+    [REASON_SOCKET_TYPE] = "only TCP, UDP and ping sockets can be made",
+    [REASON_IP_OPTIONS] = "IP options and extension headers never pass",
+    [REASON_DNS_RATE] = "over dns-queries-per-second",
+    [REASON_DNS_NEW_NAMES] = "over dns-new-names-per-minute",
+    [REASON_DNS_PENDING] = "over dns-pending",
+    [REASON_GRANTS_FULL] = "no room for a grant; see `postern metrics`",
+    [REASON_NO_MEMORY] = "the kernel had no memory to track the connection",
+};
+
+void refusals_free(struct refusals *refusals)
+{
+    json_object_put(TAKE(refusals->events));
+    refusals->dropped = 0;
+}
+
+static const char *text_of(json_object *record, const char *key)
+{
+    const char *text = json_get_text(record, key);
+
+    return text ? text : "";
+}
+
+void refusals_take(json_object *record, void *context)
+{
+    struct refusals *refusals = context;
+
+    if ((refusals->since && strcmp(text_of(record, "time"), refusals->since) < 0) ||
+        (refusals->run && strcmp(text_of(record, "run"), refusals->run) != 0))
+        return;
+    refusals->dropped += (uint64_t)json_get_int(record, "dropped", 0);
+    if (!refusals->events)
+        refusals->events = json_new_array();
+    if (json_get_text(record, "verdict"))
+        json_push(refusals->events, json_object_get(record));
+}
+
+static int compare_time(const void *a, const void *b)
+{
+    return strcmp(text_of(*(json_object *const *)a, "time"),
+                  text_of(*(json_object *const *)b, "time"));
+}
+
+static bool is_unlisted_lookup(json_object *record)
+{
+    return strcmp(text_of(record, "stage"), "lookup") == 0 &&
+           strcmp(text_of(record, "reason"), reason_name(REASON_NAME_NOT_LISTED)) == 0;
+}
+
+/* Of a name with dots, the bare one is meant. Of a single label, any of the tries may be. */
+size_t refusals_settle(struct refusals *refusals)
+{
+    AUTO_JSON json_object *all = refusals->events;
+    AUTO_JSON json_object *asked = json_new();
+
+    refusals->events = json_new_array();
+    for (size_t i = 0; i < json_count(all); i++) {
+        json_object *record = json_at(all, i);
+
+        if (strcmp(text_of(record, "stage"), "lookup") == 0 && strchr(text_of(record, "name"), '.'))
+            history_note_lookup(asked, text_of(record, "run"), text_of(record, "name"));
+    }
+    for (size_t i = 0; i < json_count(all); i++) {
+        json_object *record = json_at(all, i);
+
+        if (!is_unlisted_lookup(record) ||
+            !history_is_search_try(asked, text_of(record, "run"), text_of(record, "name")))
+            json_push(refusals->events, json_object_get(record));
+    }
+    json_object_array_sort(refusals->events, compare_time);
+    return json_count(refusals->events);
+}
+
+void refusals_print_json(const struct refusals *refusals)
+{
+    for (size_t i = 0; i < json_count(refusals->events); i++)
+        puts(json_line(json_at(refusals->events, i)));
+}
+
+/* "api.example.com:443/tcp (192.0.2.7)", or as much of it as is known. */
+static char *describe_destination(json_object *record)
+{
+    const char *name = text_of(record, "name");
+    const char *address = text_of(record, "address");
+    const char *protocol = text_of(record, "protocol");
+    int64_t port = json_get_int(record, "port", -1);
+    bool bracketed = !name[0] && port >= 0 && strchr(address, ':');
+    AUTO_FREE char *service = port >= 0 ? xasprintf(":%" PRId64 "/%s", port, protocol)
+                                        : xasprintf("%s%s", protocol[0] ? " " : "", protocol);
+
+    if (name[0] && address[0])
+        return xasprintf("%s%s (%s)", name, service, address);
+    if (bracketed)
+        return xasprintf("[%s]%s", address, service);
+    return xasprintf("%s%s", name[0] ? name : address[0] ? address : "-", service);
+}
+
+/* The latest record of each group, with its "count" and "destination", in order of time. */
+static json_object *group(json_object *events)
+{
+    AUTO_JSON json_object *by_key = json_new();
+    json_object *groups = json_new_array();
+
+    for (size_t i = json_count(events); i-- > 0;) {
+        json_object *record = json_at(events, i);
+        AUTO_FREE char *destination = describe_destination(record);
+        AUTO_FREE char *key =
+            xasprintf("%s\n%s\n%s\n%s\n%s", text_of(record, "sandbox"), text_of(record, "comm"),
+                      text_of(record, "verdict"), text_of(record, "reason"), destination);
+        json_object *latest = json_get(by_key, key, json_type_object);
+
+        if (!latest) {
+            latest = json_set(by_key, key, json_object_get(record));
+            json_set_text(latest, "destination", destination);
+            json_push(groups, json_object_get(latest));
+        }
+        json_set_int(latest, "count", json_get_int(latest, "count", 0) + 1);
+    }
+    json_object_array_sort(groups, compare_time);
+    return groups;
+}
+
+static void add_time(struct table *table, json_object *record)
+{
+    char text[sizeof("01-01 00:00:00")] = "-";
+    struct tm parts = {0};
+
+    if (strptime(text_of(record, "time"), "%FT%T", &parts)) {
+        time_t when = timegm(&parts);
+
+        strftime(text, sizeof(text), "%m-%d %T", localtime_r(&when, &parts));
+    }
+    table_add(table, COLOUR_NONE, "%s", text);
+}
+
+/* The cell can be pasted whole: the brackets of an IPv6 entry are quoted, and advice is a comment.
+ */
+static void add_fix(struct table *table, json_object *record, const char *command)
+{
+    const char *entry = json_get_text(record, "suggest");
+    const char *wider = json_get_text(record, "suggest_wider");
+    const char *quote = entry && strpbrk(entry, "[*") ? "'" : "";
+    struct event event;
+
+    logfile_get_event(record, &event);
+    if (!entry)
+        table_add(table, COLOUR_NONE, "# %s",
+                  advice[event.reason] ? advice[event.reason] : "no entry to suggest");
+    else if (wider)
+        table_add(table, COLOUR_GREEN, "%s %s%s%s  # %s would cover it", command, quote, entry,
+                  quote, wider);
+    else
+        table_add(table, COLOUR_GREEN, "%s %s%s%s", command, quote, entry, quote);
+}
+
+static void add_details(struct table *table, json_object *record, const char *command)
+{
+    const char *comm = json_get_text(record, "comm");
+    bool is_audit = strcmp(text_of(record, "verdict"), "audit") == 0;
+
+    table_add(table, COLOUR_NONE, "%s", comm ? comm : "-");
+    table_add(table, COLOUR_NONE, "%s", text_of(record, "destination"));
+    table_add(table, is_audit ? COLOUR_YELLOW : COLOUR_RED, "%s%s", text_of(record, "reason"),
+              is_audit ? " (audit)" : "");
+    table_add(table, COLOUR_NONE, "%" PRId64, json_get_int(record, "count", 0));
+    add_fix(table, record, command);
+}
+
+void refusals_print_table(const struct refusals *refusals, bool with_headings)
+{
+    AUTO_JSON json_object *groups = group(refusals->events);
+    struct table table;
+
+    table_start(&table, (const char *const[]){"LAST", "SANDBOX", "PROCESS", "DESTINATION", "REASON",
+                                              "COUNT", "FIX", NULL});
+    table.hides_headings = !with_headings;
+    for (size_t i = 0; i < json_count(groups); i++) {
+        json_object *record = json_at(groups, i);
+        AUTO_FREE char *command = xasprintf("postern allow %s", text_of(record, "sandbox"));
+
+        add_time(&table, record);
+        table_add(&table, COLOUR_NONE, "%s", text_of(record, "sandbox"));
+        add_details(&table, record, command);
+    }
+    table_finish(&table, stdout);
+}
+
+void refusals_print_summary(const struct refusals *refusals, FILE *out)
+{
+    AUTO_JSON json_object *groups = group(refusals->events);
+    size_t count = json_count(groups);
+    const char *name = text_of(json_at(groups, 0), "sandbox");
+    bool any_denied = false;
+    struct table table;
+
+    table_start(&table,
+                (const char *const[]){"PROCESS", "DESTINATION", "REASON", "COUNT", "FIX", NULL});
+    for (size_t i = 0; i < count; i++) {
+        any_denied |= strcmp(text_of(json_at(groups, i), "verdict"), "deny") == 0;
+        if (i < SUMMARY_ROWS_MAX)
+            add_details(&table, json_at(groups, i), "--allow");
+    }
+    if (any_denied)
+        fprintf(out, "postern: refused in %s:\n", name);
+    else
+        fprintf(out, "postern: would have refused these; `postern learn %s` prints a policy:\n",
+                name);
+    table_finish(&table, out);
+    if (count > SUMMARY_ROWS_MAX)
+        fprintf(out, "postern: and %zu more; see `postern log %s`\n", count - SUMMARY_ROWS_MAX,
+                name);
+}

@@ -1,0 +1,23 @@
+/* Records of the event log, gathered and then printed for people or as JSON lines. */
+#pragma once
+
+#include "base/logfile.h"
+
+struct refusals {
+    const char *since; /* take only records from this time on, unless NULL */
+    const char *run;   /* and only those of this run, unless NULL */
+    json_object *events;
+    uint64_t dropped;
+};
+
+void refusals_free(struct refusals *refusals);
+/* A history_visitor. */
+void refusals_take(json_object *record, void *refusals);
+/* Puts the events in order of time, without search-suffix tries. Returns how many there are. */
+size_t refusals_settle(struct refusals *refusals);
+
+void refusals_print_json(const struct refusals *refusals);
+/* A row for each group of like events. */
+void refusals_print_table(const struct refusals *refusals, bool with_headings);
+/* The same in brief, for a command that has ended: its fix is an option of the next run. */
+void refusals_print_summary(const struct refusals *refusals, FILE *out);
