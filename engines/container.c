@@ -1,0 +1,228 @@
+#include "engines/container.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/cgroup.h"
+#include "base/control.h"
+#include "engines/api.h"
+#include "engines/engine.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+
+void container_free(struct container *container)
+{
+    free(container->socket);
+    json_object_put(container->inspected);
+    close_at(&container->cgroup);
+    close_at(&container->netns);
+    close_at(&container->proc);
+    *container = CONTAINER_INIT;
+}
+
+bool container_id_at(const char *text)
+{
+    return strspn(text, "0123456789abcdef") == CONTAINER_ID_LEN;
+}
+
+/* Docker writes names with a leading slash. NULL for what could not be part of a URL's path. */
+static const char *plain_name(const char *name)
+{
+    if (!name)
+        return NULL;
+    name += name[0] == '/';
+    return name[0] && name[0] != '.' && !name[strspn(name, NAME_CHARACTERS)] ? name : NULL;
+}
+
+int container_inspect(const char *socket, const char *name, struct container *container,
+                      struct error *error)
+{
+    if (!plain_name(name))
+        return fail(error, -ENXIO, "'%s' is not a container's name or id", name);
+    AUTO_FREE char *path = xasprintf("/containers/%s/json", plain_name(name));
+    AUTO_JSON json_object *inspected = NULL;
+    int err = api_get(socket, path, &inspected, error);
+
+    if (err)
+        return err == -ENXIO ? fail(error, err, "no container is called '%s'", name) : err;
+    json_object *state = json_get(inspected, "State", json_type_object);
+    const char *id = json_get_text(inspected, "Id");
+    const char *own_name = plain_name(json_get_text(inspected, "Name"));
+    int64_t pid = json_get_int(state, "Pid", -1);
+
+    if (!id || !container_id_at(id) || id[CONTAINER_ID_LEN] || !own_name || pid < 0 ||
+        pid > INT32_MAX)
+        return fail(error, -EBADMSG, "the engine's description of '%s' is malformed", name);
+    container->socket = xstrdup(socket);
+    container->config = json_get(inspected, "Config", json_type_object);
+    container->host_config = json_get(inspected, "HostConfig", json_type_object);
+    container->id = id;
+    container->name = own_name;
+    container->pid = (pid_t)pid;
+    container->inspected = TAKE(inspected);
+    return 0;
+}
+
+int container_find(const char *name, struct container *container, struct error *error)
+{
+    AUTO_JSON json_object *sockets = NULL;
+    int err = api_sockets(&sockets, error);
+
+    for (size_t i = 0; i < json_count(sockets); i++) {
+        err = container_inspect(json_text(json_at(sockets, i)), name, container, error);
+        if (err != -ENXIO && err != -ECONNREFUSED)
+            break;
+    }
+    return err;
+}
+
+/*
+ * The topmost cgroup with the container's id in its name: the process may have moved further
+ * down. A pid that was used again, or that is from another PID namespace, leads to none.
+ */
+static int open_cgroup(const struct container *container)
+{
+    AUTO_FD int leaf = cgroup_open_of_pid(container->pid);
+    AUTO_FREE char *path = NULL;
+    int err = leaf < 0 ? leaf : cgroup_path(leaf, &path);
+
+    if (err)
+        return err;
+    char *id = strstr(path, container->id);
+
+    if (!id)
+        return -ESRCH;
+    *strchrnul(id, '/') = '\0';
+    return cgroup_open(path);
+}
+
+int container_open(struct container *container, struct error *error)
+{
+    AUTO_FREE char *proc = xasprintf("/proc/%d", container->pid);
+
+    if (container->pid == 0)
+        return fail(error, -ESRCH, "container '%s' is not running", container->name);
+    if (!cgroup_mount())
+        return fail(error, -ENOTSUP, "cgroup v2 is not mounted; see `postern doctor`");
+    /* The directory dies with its process, so opening the namespace last vouches for the cgroup. */
+    container->proc = open(proc, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    container->cgroup = container->proc < 0 ? -errno : open_cgroup(container);
+    if (container->cgroup < 0 || cgroup_id(container->cgroup, &container->cgroup_id))
+        return fail(error, -ESRCH, "container '%s' has ended, or has no cgroup v2 of its own",
+                    container->name);
+    container->netns = openat(container->proc, "ns/net", O_RDONLY | O_CLOEXEC);
+    if (container->netns < 0)
+        return fail_errno(error, -errno, "cannot open the network namespace of '%s'",
+                          container->name);
+    return 0;
+}
+
+bool container_shares_namespace(const struct container *container, const char *kind)
+{
+    AUTO_FREE char *ours = xasprintf("/proc/self/ns/%s", kind);
+    AUTO_FREE char *theirs = xasprintf("ns/%s", kind);
+    struct stat our, their;
+
+    return stat(ours, &our) == 0 && fstatat(container->proc, theirs, &their, 0) == 0 &&
+           our.st_ino == their.st_ino;
+}
+
+FILE *container_mount_table(const struct container *container)
+{
+    int fd = openat(container->proc, "mounts", O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? NULL : must(fdopen(fd, "r"));
+}
+
+int container_sandbox(const struct container *container, json_object **shown, struct error *error)
+{
+    AUTO_JSON json_object *list = control_request("list");
+    AUTO_JSON json_object *show = control_request("show");
+    AUTO_JSON json_object *reply = NULL;
+
+    if (control_call(list, -1, &reply, error) != STATUS_OK)
+        return -ECOMM;
+    json_object *sandboxes = json_get(reply, "sandboxes", json_type_array);
+    AUTO_FD int leaf = cgroup_open_of_pid(container->pid);
+    uint64_t leaf_id = 0;
+
+    /* By cgroup, not by name: the sandbox of an earlier start may still be listed. */
+    (void)cgroup_id(leaf, &leaf_id);
+    for (size_t i = 0; i < json_count(sandboxes); i++) {
+        uint64_t id = json_get_id(json_at(sandboxes, i), "id");
+
+        if (id != container->cgroup_id && id != leaf_id)
+            continue;
+        json_set_text(show, "name", json_get_text(json_at(sandboxes, i), "name"));
+        return control_call(show, -1, shown, error) == STATUS_OK ? 0 : -ECOMM;
+    }
+    return fail(error, -ENXIO, "container '%s' is not confined", container->name);
+}
+
+int process_status_number(const char *status, const char *key, unsigned skip, int base,
+                          uint64_t *number)
+{
+    /* The kernel escapes line ends in the process's name, which is the first line. */
+    AUTO_FREE char *heading = xasprintf("\n%s:\t", key);
+    const char *line = strstr(status, heading);
+
+    if (!line)
+        return -ENOENT;
+    char *end = (char *)line + strlen(heading);
+
+    for (unsigned i = 0; i <= skip; i++)
+        *number = strtoull(end, &end, base);
+    return 0;
+}
+
+int engine_container_id(const char *name, char **id)
+{
+    AUTO_CONTAINER struct container container = CONTAINER_INIT;
+    struct error ignored;
+    int err = container_find(name, &container, &ignored);
+
+    if (!err)
+        *id = xstrdup(container.id);
+    return err;
+}
+
+static int add_running(const char *socket, json_object *containers, struct error *error)
+{
+    AUTO_JSON json_object *listed = NULL;
+    int err = api_get(socket, "/containers/json", &listed, error);
+
+    for (size_t i = 0; i < json_count(listed); i++) {
+        json_object *names = json_get(json_at(listed, i), "Names", json_type_array);
+        const char *id = plain_name(json_get_text(json_at(listed, i), "Id")), *name = NULL;
+
+        /* The names that links give it have a second slash. */
+        for (size_t k = 0; !name && k < json_count(names); k++)
+            name = plain_name(json_text(json_at(names, k)));
+        if (!id)
+            continue;
+        json_object *entry = json_push(containers, json_new());
+
+        json_set_text(entry, "id", id);
+        json_set_text(entry, "name", name ? name : id);
+    }
+    return err;
+}
+
+int engine_list_running(json_object **containers, struct error *error)
+{
+    AUTO_JSON json_object *sockets = NULL;
+    AUTO_JSON json_object *found = json_new_array();
+    int err = api_sockets(&sockets, error);
+    bool answered = false;
+
+    for (size_t i = 0; i < json_count(sockets); i++) {
+        err = add_running(json_text(json_at(sockets, i)), found, error);
+        if (err && err != -ECONNREFUSED)
+            return err;
+        answered |= !err;
+    }
+    if (!answered)
+        return err;
+    *containers = TAKE(found);
+    return 0;
+}

@@ -1,0 +1,44 @@
+/* A container, as its engine describes it and as the kernel sees it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/json.h"
+
+#define CONTAINER_ID_LEN 64
+
+struct container {
+    char *socket;           /* its engine's */
+    json_object *inspected; /* owns the four below */
+    json_object *config, *host_config;
+    const char *id, *name;
+    pid_t pid; /* 0 unless it runs */
+    /* After container_open(). */
+    int cgroup, netns, proc;
+    uint64_t cgroup_id;
+};
+
+#define CONTAINER_INIT ((struct container){.cgroup = -1, .netns = -1, .proc = -1})
+
+void container_free(struct container *container);
+#define AUTO_CONTAINER AUTO(container_free)
+
+/* Whether the text starts with exactly one full id, as Docker and Podman make them. */
+bool container_id_at(const char *text);
+
+/* Asks one engine. -ENXIO if it has no such container. */
+int container_inspect(const char *socket, const char *name, struct container *container,
+                      struct error *error);
+/* Asks each of api_sockets() in turn. */
+int container_find(const char *name, struct container *container, struct error *error);
+/* Opens its cgroup, its network namespace, and its first process's directory in /proc. */
+int container_open(struct container *container, struct error *error);
+/* Whether its first process is in the same namespace of this kind ("pid", "net") as we are. */
+bool container_shares_namespace(const struct container *container, const char *kind);
+/* Its mount table, for getmntent(), or NULL. */
+FILE *container_mount_table(const struct container *container);
+/* The daemon's `show` of its sandbox. -ENXIO if the daemon answers that there is none. */
+int container_sandbox(const struct container *container, json_object **shown, struct error *error);
+/* A number from the text of /proc/PID/status; `skip` says which of its line. */
+int process_status_number(const char *status, const char *key, unsigned skip, int base,
+                          uint64_t *number);

@@ -1,0 +1,20 @@
+/*
+ * What a bind mount hands to a container. Files are compared by inode, not by name, so that
+ * symbolic links, volumes and other bind mounts hide nothing.
+ */
+#pragma once
+
+#include "base/util.h"
+
+/* Whether `path` is `source` or lies below it, or would if it were made. */
+bool exposure_covers(const char *source, const char *path);
+
+/*
+ * The two below return -EPERM if they find something, and `error` then names it, in words that
+ * can follow "holds". Any other failure means that they could not look.
+ */
+
+/* A socket whose server would act for the container outside its sandbox. */
+int exposure_check_sockets(const char *source, struct error *error);
+/* Such a socket, a kernel interface that undoes confinement, or Postern's own files. */
+int exposure_check(const char *source, bool writable, struct error *error);

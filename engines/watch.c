@@ -1,0 +1,259 @@
+/*
+ * Follows the event stream of each engine that has a recorded container. An event only says where
+ * to look: what is done depends on the container's state now, so a lost or repeated event is made
+ * good by one look at every record, which follows each new connection.
+ */
+#include <glob.h>
+#include <poll.h>
+#include <time.h>
+
+#include "base/control.h"
+#include "base/file.h"
+#include "base/paths.h"
+#include "engines/api.h"
+#include "engines/attach.h"
+#include "engines/engine.h"
+
+#define ENGINES_MAX 16
+#define EVENT_BYTES_MAX 65536
+#define RETRY_MS 1000
+/* {"type":["container"]} */
+#define EVENTS_PATH "/events?filters=%%7B%%22type%%22%%3A%%5B%%22container%%22%%5D%%7D&since=%lld"
+
+struct engine {
+    char *socket;
+    int stream;
+    bool answers;     /* something has come on `stream` */
+    bool needs_sweep; /* an event may have been lost, or an attach has failed */
+    bool is_reported; /* its trouble is in the log already */
+    size_t used;
+    char line[EVENT_BYTES_MAX];
+};
+
+struct watch {
+    struct engine *engines[ENGINES_MAX];
+    size_t count;
+};
+
+static json_object *read_record(const char *path)
+{
+    AUTO_FREE char *text = NULL;
+    size_t len = 0;
+
+    return file_read(path, CONTROL_MESSAGE_MAX, &text, &len) ? NULL : json_parse(text, len);
+}
+
+/* The container already runs: if its policy will no longer do, it gets none at all. */
+static int attach_again(const struct container *container, json_object *record, struct error *error)
+{
+    AUTO_JSON json_object *deny_all = json_new();
+
+    json_object_object_del(record, "socket");
+    if (attach_container(container, record, error) == STATUS_OK)
+        return 0;
+    struct error first = *error;
+
+    json_set_text(deny_all, "policy", "");
+    json_set(deny_all, "sources", json_new_array());
+    if (attach_container(container, deny_all, error) != STATUS_OK)
+        return -ECOMM;
+    say("%s restarted, and is denied everything until `postern update`: %s", container->name,
+        first.text);
+    return 0;
+}
+
+static int reconcile(const struct engine *engine, const char *id, struct error *error)
+{
+    AUTO_FD int lock = record_lock(error);
+    AUTO_FREE char *path = record_path(id);
+    AUTO_JSON json_object *record = read_record(path);
+    AUTO_JSON json_object *sandbox = NULL;
+    AUTO_CONTAINER struct container container = CONTAINER_INIT;
+    const char *socket = json_get_text(record, "socket");
+
+    if (lock < 0 || !socket || strcmp(socket, engine->socket) != 0)
+        return lock < 0 ? lock : 0;
+    int err = container_inspect(socket, id, &container, error);
+
+    if (err == -ENXIO) {
+        unlink(path);
+        return 0;
+    }
+    if (err || container.pid == 0 || (err = container_open(&container, error)))
+        return err;
+    err = container_sandbox(&container, &sandbox, error);
+    return err == -ENXIO ? attach_again(&container, record, error) : err;
+}
+
+static void look_at(struct engine *engine, const char *id)
+{
+    struct error error;
+
+    if (reconcile(engine, id, &error) == 0)
+        return;
+    if (!engine->is_reported)
+        say("cannot attach container %.12s again, and will keep trying: %s", id, error.text);
+    engine->needs_sweep = engine->is_reported = true;
+}
+
+static void list_records(glob_t *records)
+{
+    (void)glob(PATH_ATTACHED "/*.json", 0, NULL, records);
+}
+
+static void sweep(struct engine *engine)
+{
+    AUTO(globfree) glob_t records = {0};
+
+    engine->needs_sweep = false;
+    list_records(&records);
+    for (size_t i = 0; i < records.gl_pathc; i++) {
+        char *id = strrchr(records.gl_pathv[i], '/') + 1;
+
+        *strrchr(id, '.') = '\0';
+        look_at(engine, id);
+    }
+    engine->is_reported &= engine->needs_sweep;
+}
+
+/* Lines that are no event, such as the HTTP header's, do not parse. */
+static void handle_line(struct engine *engine, const char *line, size_t len)
+{
+    static const char *const actions[] = {"start", "restart", "destroy", "remove"};
+    AUTO_JSON json_object *event = json_parse(line, len);
+    const char *action = json_get_text(event, "Action");
+    const char *id = json_get_text(json_get(event, "Actor", json_type_object), "ID");
+
+    for (size_t i = 0; action && id && i < COUNT(actions); i++)
+        if (strcmp(action, actions[i]) == 0 && container_id_at(id) && !id[CONTAINER_ID_LEN])
+            look_at(engine, id);
+}
+
+static void read_events(struct engine *engine)
+{
+    ssize_t got =
+        read(engine->stream, engine->line + engine->used, sizeof(engine->line) - engine->used);
+
+    if (got <= 0) {
+        close_at(&engine->stream);
+        engine->answers = false;
+        return;
+    }
+    engine->answers = true;
+    engine->used += (size_t)got;
+    for (char *end; (end = memchr(engine->line, '\n', engine->used));) {
+        size_t len = (size_t)(end - engine->line) + 1;
+
+        handle_line(engine, engine->line, len);
+        engine->used -= len;
+        memmove(engine->line, end + 1, engine->used);
+    }
+    /* An image's labels can make its events as long as it likes. */
+    if (engine->used == sizeof(engine->line)) {
+        engine->used = 0;
+        engine->needs_sweep = true;
+    }
+}
+
+static void subscribe(struct engine *engine)
+{
+    /* An engine sends its header before it subscribes us, so ask for the last moments too. */
+    AUTO_FREE char *path = xasprintf(EVENTS_PATH, (long long)time(NULL) - 1);
+    struct error error;
+
+    engine->stream = api_open(engine->socket, path, &error);
+    engine->used = 0;
+    engine->needs_sweep = true;
+    if (engine->stream < 0 && !engine->is_reported)
+        say("waiting for an engine whose containers were attached: %s", error.text);
+    engine->is_reported |= engine->stream < 0;
+}
+
+static void add_engine(struct watch *watch, const char *socket)
+{
+    for (size_t i = 0; i < watch->count; i++)
+        if (strcmp(watch->engines[i]->socket, socket) == 0)
+            return;
+    if (watch->count == ENGINES_MAX) {
+        say("more than %d engines: restarts at %s are not followed", ENGINES_MAX, socket);
+        return;
+    }
+    struct engine *engine = watch->engines[watch->count++] = xcalloc(1, sizeof(*engine));
+
+    engine->socket = xstrdup(socket);
+    engine->stream = -1;
+}
+
+static void find_engines(struct watch *watch)
+{
+    AUTO(globfree) glob_t records = {0};
+
+    list_records(&records);
+    for (size_t i = 0; i < records.gl_pathc; i++) {
+        AUTO_JSON json_object *record = read_record(records.gl_pathv[i]);
+
+        if (json_get_text(record, "socket"))
+            add_engine(watch, json_get_text(record, "socket"));
+        else
+            say("%s is damaged: its container will not be attached again", records.gl_pathv[i]);
+    }
+}
+
+static bool has_records(void)
+{
+    AUTO(globfree) glob_t records = {0};
+
+    list_records(&records);
+    return records.gl_pathc > 0;
+}
+
+/* Sleeps until an event comes, or, while something is amiss, until it is time to try again. */
+static void wait_for_events(struct watch *watch)
+{
+    struct pollfd streams[ENGINES_MAX];
+    int timeout = -1;
+
+    for (size_t i = 0; i < watch->count; i++) {
+        const struct engine *engine = watch->engines[i];
+
+        streams[i] = (struct pollfd){.fd = engine->stream, .events = POLLIN};
+        if (engine->stream < 0 || (engine->answers && engine->needs_sweep))
+            timeout = RETRY_MS;
+    }
+    if (poll(streams, watch->count, timeout) <= 0)
+        return;
+    for (size_t i = 0; i < watch->count; i++)
+        if (streams[i].revents)
+            read_events(watch->engines[i]);
+}
+
+static void free_watch(struct watch *watch)
+{
+    for (size_t i = 0; i < watch->count; i++) {
+        close_at(&watch->engines[i]->stream);
+        free(watch->engines[i]->socket);
+        free(watch->engines[i]);
+    }
+}
+
+int engine_watch(void)
+{
+    AUTO(free_watch) struct watch watch = {0};
+    uint64_t subscribe_at = 0;
+
+    find_engines(&watch);
+    while (watch.count > 0 && has_records()) {
+        if (boot_ns() >= subscribe_at) {
+            subscribe_at = boot_ns() + RETRY_MS * (NS_PER_S / 1000);
+            for (size_t i = 0; i < watch.count; i++)
+                if (watch.engines[i]->stream < 0)
+                    subscribe(watch.engines[i]);
+        }
+        wait_for_events(&watch);
+        /* A starting engine accepts connections long before it answers them. */
+        for (size_t i = 0; i < watch.count; i++)
+            if (watch.engines[i]->answers && watch.engines[i]->needs_sweep)
+                sweep(watch.engines[i]);
+    }
+    return STATUS_OK;
+}
