@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <limits.h>
 
+#include "base/file.h"
+
 json_object *json_parse(const char *text, size_t len)
 {
     if (len >= INT_MAX)
@@ -19,6 +21,18 @@ json_object *json_parse(const char *text, size_t len)
         if (text[end] == '\0' || !strchr(" \t\r\n", text[end]))
             return NULL;
     return TAKE(object);
+}
+
+int json_read_file(const char *path, size_t max, json_object **object)
+{
+    AUTO_FREE char *text = NULL;
+    size_t len = 0;
+    int err = file_read(path, max, &text, &len);
+
+    if (err)
+        return err;
+    *object = json_parse(text, len);
+    return *object ? 0 : -EBADMSG;
 }
 
 const char *json_line(json_object *object)

@@ -13,6 +13,8 @@ static inline void json_put_at(json_object **object)
 
 /* One complete object or array, and nothing after it but white space; else NULL. */
 json_object *json_parse(const char *text, size_t len);
+/* As json_parse(), from a file of at most `max` bytes. -EBADMSG if it is no JSON. */
+int json_read_file(const char *path, size_t max, json_object **object);
 /* One line. The object owns the result. */
 const char *json_line(json_object *object);
 void json_print(json_object *object);

@@ -12,39 +12,6 @@
 
 #define SHARED_NETWORK "container:"
 
-/* What Docker puts for "host-gateway", unless dockerd was given --host-gateway-ip. */
-static void add_host_gateway(const struct container *container, const char *name,
-                             json_object *hosts)
-{
-    AUTO_JSON json_object *network = NULL;
-    struct error ignored;
-
-    (void)api_get(container->socket, "/networks/bridge", &network, &ignored);
-    json_object *ranges =
-        json_get(json_get(network, "IPAM", json_type_object), "Config", json_type_array);
-
-    for (size_t i = 0; i < json_count(ranges); i++)
-        if (json_get_text(json_at(ranges, i), "Gateway"))
-            hosts_add(hosts, name, json_get_text(json_at(ranges, i), "Gateway"));
-}
-
-static void add_extra_hosts(const struct container *container, json_object *hosts)
-{
-    json_object *extra = json_get(container->host_config, "ExtraHosts", json_type_array);
-
-    for (size_t i = 0; i < json_count(extra); i++) {
-        const char *entry = json_text(json_at(extra, i));
-        AUTO_FREE char *copy = xstrdup(entry ? entry : "");
-        char *address = copy;
-        const char *name = strsep(&address, ":=");
-
-        if (address && strcmp(address, "host-gateway") == 0)
-            add_host_gateway(container, name, hosts);
-        else if (address)
-            hosts_add(hosts, name, address);
-    }
-}
-
 /* From the engine's API alone: the workload has run, and may have written its hosts file. */
 static json_object *find_hosts(const struct container *container)
 {
@@ -56,11 +23,11 @@ static json_object *find_hosts(const struct container *container)
     if (container_shares_namespace(container, "net"))
         hosts_add_own(hosts);
     else
-        hosts_add_text(hosts, "127.0.0.1 localhost\n::1 localhost\n");
-    add_extra_hosts(container, hosts);
+        hosts_add_text(hosts, CONTAINER_LOCALHOST);
+    container_add_extra_hosts(container->host_config, container->socket, hosts);
     if (mode && text_starts_with(mode, SHARED_NETWORK) &&
         container_inspect(container->socket, mode + strlen(SHARED_NETWORK), &owner, &ignored) == 0)
-        add_extra_hosts(&owner, hosts);
+        container_add_extra_hosts(owner.host_config, owner.socket, hosts);
     return hosts;
 }
 

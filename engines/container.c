@@ -5,6 +5,7 @@
 
 #include "base/cgroup.h"
 #include "base/control.h"
+#include "base/hosts.h"
 #include "engines/api.h"
 #include "engines/engine.h"
 
@@ -157,6 +158,38 @@ int container_sandbox(const struct container *container, json_object **shown, st
         return control_call(show, -1, shown, error) == STATUS_OK ? 0 : -ECOMM;
     }
     return fail(error, -ENXIO, "container '%s' is not confined", container->name);
+}
+
+/* What Docker puts for "host-gateway", unless dockerd was given --host-gateway-ip. */
+static void add_host_gateway(const char *socket, const char *name, json_object *hosts)
+{
+    AUTO_JSON json_object *network = NULL;
+    struct error ignored;
+
+    (void)api_get(socket, "/networks/bridge", &network, &ignored);
+    json_object *ranges =
+        json_get(json_get(network, "IPAM", json_type_object), "Config", json_type_array);
+
+    for (size_t i = 0; i < json_count(ranges); i++)
+        if (json_get_text(json_at(ranges, i), "Gateway"))
+            hosts_add(hosts, name, json_get_text(json_at(ranges, i), "Gateway"));
+}
+
+void container_add_extra_hosts(json_object *host_config, const char *socket, json_object *hosts)
+{
+    json_object *extra = json_get(host_config, "ExtraHosts", json_type_array);
+
+    for (size_t i = 0; i < json_count(extra); i++) {
+        const char *entry = json_text(json_at(extra, i));
+        AUTO_FREE char *copy = xstrdup(entry ? entry : "");
+        char *address = copy;
+        const char *name = strsep(&address, ":=");
+
+        if (address && socket && strcmp(address, "host-gateway") == 0)
+            add_host_gateway(socket, name, hosts);
+        else if (address)
+            hosts_add(hosts, name, address);
+    }
 }
 
 int process_status_number(const char *status, const char *key, unsigned skip, int base,

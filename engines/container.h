@@ -6,6 +6,7 @@
 #include "base/json.h"
 
 #define CONTAINER_ID_LEN 64
+#define CONTAINER_LOCALHOST "127.0.0.1 localhost\n::1 localhost\n"
 
 struct container {
     char *socket;           /* its engine's */
@@ -39,6 +40,8 @@ bool container_shares_namespace(const struct container *container, const char *k
 FILE *container_mount_table(const struct container *container);
 /* The daemon's `show` of its sandbox. -ENXIO if the daemon answers that there is none. */
 int container_sandbox(const struct container *container, json_object **shown, struct error *error);
+/* Adds what --add-host gave. "host-gateway" needs the engine's `socket`, which may be NULL. */
+void container_add_extra_hosts(json_object *host_config, const char *socket, json_object *hosts);
 /* A number from the text of /proc/PID/status; `skip` says which of its line. */
 int process_status_number(const char *status, const char *key, unsigned skip, int base,
                           uint64_t *number);

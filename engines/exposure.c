@@ -232,7 +232,7 @@ int exposure_check(const char *source, bool writable, struct error *error)
     for (size_t i = 0; !err && i < json_count(tops); i++)
         err = check_file_system(json_text(json_at(tops, i)), writable || i > 0, error);
     for (size_t i = 0; !err && writable && i < COUNT(own_files); i++)
-        if (any_covers(tops, own_files[i]))
+        if (any_covers(tops, own_files[i]) || exposure_covers(own_files[i], source))
             err = fail(error, -EPERM, "%s, writable", own_files[i]);
     return err;
 }

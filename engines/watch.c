@@ -8,7 +8,6 @@
 #include <time.h>
 
 #include "base/control.h"
-#include "base/file.h"
 #include "base/paths.h"
 #include "engines/api.h"
 #include "engines/attach.h"
@@ -37,10 +36,10 @@ struct watch {
 
 static json_object *read_record(const char *path)
 {
-    AUTO_FREE char *text = NULL;
-    size_t len = 0;
+    json_object *record = NULL;
 
-    return file_read(path, CONTROL_MESSAGE_MAX, &text, &len) ? NULL : json_parse(text, len);
+    (void)json_read_file(path, CONTROL_MESSAGE_MAX, &record);
+    return record;
 }
 
 /* The container already runs: if its policy will no longer do, it gets none at all. */

@@ -1,0 +1,22 @@
+/* The command line of runc and crun, as far as postern-runc must understand it. */
+#pragma once
+
+#include "base/util.h"
+
+enum runtime_action {
+    RUNTIME_PASS,   /* starts no process */
+    RUNTIME_CREATE, /* `create` or `run` */
+    RUNTIME_EXEC,
+};
+
+struct arguments {
+    enum runtime_action action;
+    const char *log; /* set even if a later argument is refused */
+    bool log_is_json;
+    const char *bundle, *id;
+    const char *process;   /* exec --process */
+    uint64_t capabilities; /* exec --cap */
+};
+
+/* Refuses what it does not know, since that might start a process that nobody has looked at. */
+int arguments_parse(int argc, char **argv, struct arguments *arguments, struct error *error);

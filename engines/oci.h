@@ -1,0 +1,36 @@
+/* Checks and changes to an OCI runtime config. Nothing here touches a file. */
+#pragma once
+
+#include "base/json.h"
+
+#define OCI_POLICY_VARIABLE "AGENT_ALLOWED_EGRESS"
+#define OCI_POLICY_FILE "/etc/agent/egress-allowlist.txt"
+#define OCI_HOOK_ARGUMENT "postern-hook"
+
+/* The last value of a variable in a process's environment, or NULL. */
+const char *oci_variable(json_object *process, const char *name);
+/* The host's side of a bind mount; NULL for any other mount. */
+const char *oci_mount_source(json_object *mount);
+bool oci_mount_is_writable(json_object *mount);
+/* The topmost mount at or above `path`, and the part of `path` below it: "" or "/...". */
+json_object *oci_mount_holding(json_object *config, const char *path, const char **rest);
+/* Whether the container gets a new namespace of this type ("pid"), rather than joining one. */
+bool oci_has_own_namespace(json_object *config, const char *type);
+/* The policy's sources as an earlier oci_rewrite() of this config saved them, or NULL. */
+const char *oci_saved_sources(json_object *config);
+
+/* Refuses capabilities that are not removed, harmless or `permitted`. */
+int oci_check_capabilities(uint64_t set, uint64_t permitted, struct error *error);
+/* For the first process, and for each `exec`. */
+int oci_confine_process(json_object *process, uint64_t permitted, struct error *error);
+
+struct oci_plan {
+    uint64_t permitted;     /* capabilities */
+    const char *hook;       /* this program */
+    const char *sources;    /* of the policy, to be saved */
+    const char *stand_in;   /* a file to show at OCI_POLICY_FILE, or NULL */
+    json_object *shared[2]; /* mounts to make read-only, or NULL */
+};
+
+/* Refuses a container that could undo its sandbox. A second rewrite changes nothing. */
+int oci_rewrite(json_object *config, const struct oci_plan *plan, struct error *error);

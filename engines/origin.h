@@ -1,0 +1,14 @@
+/*
+ * What the engine's own files say about a container that is being created. Its API cannot be
+ * asked: it does not answer until the runtime has returned.
+ */
+#pragma once
+
+#include "base/json.h"
+
+/* The mount at `path` (/etc/hosts, say) if an engine made its file for another container. */
+json_object *origin_shared_mount(json_object *config, const char *id, const char *path);
+/* The engine's name for the container, else its short id. The caller frees it. */
+char *origin_name(json_object *config, const char *id, const char *bundle);
+/* Sets "hosts" and "engine_dns" in an attach request. */
+void origin_describe_network(json_object *config, const char *id, json_object *request);
