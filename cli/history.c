@@ -164,21 +164,3 @@ int history_find(const char *wanted, char **name)
         *name = xstrdup(found);
     return found ? 0 : -ENOENT;
 }
-
-void history_note_lookup(json_object *names, const char *scope, const char *name)
-{
-    AUTO_FREE char *key = xasprintf("%s %s", scope, name);
-
-    json_set_flag(names, key, true);
-}
-
-bool history_is_search_try(json_object *names, const char *scope, const char *name)
-{
-    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
-        AUTO_FREE char *key = xasprintf("%s %.*s", scope, (int)(dot - name), name);
-
-        if (json_get_flag(names, key))
-            return true;
-    }
-    return false;
-}

@@ -18,8 +18,3 @@ typedef void history_visitor(json_object *record, void *context);
  */
 int history_read(const char *directory, const char *name, char **cursor, history_visitor *visit,
                  void *context);
-
-/* Whether `name` is one of the keys of `names`, with a search suffix added. */
-bool history_is_search_try(json_object *names, const char *scope, const char *name);
-/* Adds a key for history_is_search_try(). */
-void history_note_lookup(json_object *names, const char *scope, const char *name);

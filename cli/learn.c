@@ -22,7 +22,6 @@ struct run {
     struct event *events;
     size_t count;
     json_object *lookups; /* a set of names */
-    json_object *asked;   /* the same, for history_is_search_try() */
     json_object *marks;   /* enum mark bits, by address and port */
     bool has_start, audited, is_full;
     uint64_t dropped;
@@ -32,7 +31,6 @@ static void run_free(struct run *run)
 {
     free(run->events);
     json_object_put(run->lookups);
-    json_object_put(run->asked);
     json_object_put(run->marks);
 }
 
@@ -55,11 +53,8 @@ static void take_record(json_object *record, void *context)
     if ((run->count & (run->count - 1)) == 0)
         run->events = xreallocarray(run->events, 2 * run->count, sizeof(event));
     run->events[run->count++] = event;
-    if (event.is_lookup) {
+    if (event.is_lookup)
         json_set_flag(run->lookups, event.name, true);
-        if (strchr(event.name, '.'))
-            history_note_lookup(run->asked, "", event.name);
-    }
 }
 
 /* Adds `more` to the marks of an event's destination, and returns them all. */
@@ -110,13 +105,11 @@ static void learn_flow(struct run *run, struct event event, struct policy *polic
 
 /* Port 53 always leads to the resolver, so an entry for it lets a name resolve and opens nothing.
  */
-static void learn_lookup(const struct run *run, struct event event, const struct policy *contacted,
-                         struct policy *policy)
+static void learn_lookup(struct event event, const struct policy *contacted, struct policy *policy)
 {
     struct entry entry;
 
-    if ((policy_match_name(contacted, event.name, 0, 0).found & FOUND_ALLOW) ||
-        history_is_search_try(run->asked, "", event.name))
+    if (policy_match_name(contacted, event.name, 0, 0).found & FOUND_ALLOW)
         return;
     event.guard = event.guard == GUARD_PRIVATE ? GUARD_PRIVATE : GUARD_NONE;
     if (event.verdict != EVENT_DENY) { /* after a refusal, nobody knows which port was meant */
@@ -162,7 +155,7 @@ static void print_policy(struct run *run)
     policy_seal(&policy);
     for (size_t i = 0; i < run->count; i++)
         if (run->events[i].is_lookup)
-            learn_lookup(run, run->events[i], &policy, &only_asked);
+            learn_lookup(run->events[i], &policy, &only_asked);
     policy_add_all(&policy, &only_asked);
     policy_seal(&policy);
     print_entries(&policy);
@@ -188,7 +181,7 @@ static void print_warnings(const struct run *run, const char *name)
 static int run_learn(int argc, char **argv)
 {
     AUTO(run_free)
-    struct run run = {.lookups = json_new(), .asked = json_new(), .marks = json_new()};
+    struct run run = {.lookups = json_new(), .marks = json_new()};
     AUTO_FREE char *name = NULL;
 
     cli_option(argc, argv, NULL, NULL);

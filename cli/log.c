@@ -43,7 +43,7 @@ void log_summarise(const char *name, uint64_t id, FILE *out)
     AUTO(refusals_free) struct refusals refusals = {.run = logfile_run(id, run)};
 
     if (history_sync() < 0 || history_read(PATH_EVENTS, name, NULL, refusals_take, &refusals) < 0 ||
-        refusals_settle(&refusals) == 0)
+        refusals_sort(&refusals) == 0)
         return;
     refusals_print_summary(&refusals, out);
     warn_of_dropped(&refusals, out);
@@ -71,7 +71,7 @@ static int show(struct view *view, json_object *names)
     for (size_t i = 0; i < json_count(names); i++)
         if (gather(view, json_text(json_at(names, i)), &refusals) < 0)
             return STATUS_FAILED;
-    if (refusals_settle(&refusals) > 0) {
+    if (refusals_sort(&refusals) > 0) {
         if (view->as_json)
             refusals_print_json(&refusals);
         else

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <time.h>
 
-#include "cli/history.h"
 #include "cli/table.h"
 
 #define SUMMARY_ROWS_MAX 20
@@ -56,33 +55,10 @@ static int compare_time(const void *a, const void *b)
                   text_of(*(json_object *const *)b, "time"));
 }
 
-static bool is_unlisted_lookup(json_object *record)
+size_t refusals_sort(struct refusals *refusals)
 {
-    return strcmp(text_of(record, "stage"), "lookup") == 0 &&
-           strcmp(text_of(record, "reason"), reason_name(REASON_NAME_NOT_LISTED)) == 0;
-}
-
-/* Of a name with dots, the bare one is meant. Of a single label, any of the tries may be. */
-size_t refusals_settle(struct refusals *refusals)
-{
-    AUTO_JSON json_object *all = refusals->events;
-    AUTO_JSON json_object *asked = json_new();
-
-    refusals->events = json_new_array();
-    for (size_t i = 0; i < json_count(all); i++) {
-        json_object *record = json_at(all, i);
-
-        if (strcmp(text_of(record, "stage"), "lookup") == 0 && strchr(text_of(record, "name"), '.'))
-            history_note_lookup(asked, text_of(record, "run"), text_of(record, "name"));
-    }
-    for (size_t i = 0; i < json_count(all); i++) {
-        json_object *record = json_at(all, i);
-
-        if (!is_unlisted_lookup(record) ||
-            !history_is_search_try(asked, text_of(record, "run"), text_of(record, "name")))
-            json_push(refusals->events, json_object_get(record));
-    }
-    json_object_array_sort(refusals->events, compare_time);
+    if (refusals->events)
+        json_object_array_sort(refusals->events, compare_time);
     return json_count(refusals->events);
 }
 

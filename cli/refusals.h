@@ -13,8 +13,8 @@ struct refusals {
 void refusals_free(struct refusals *refusals);
 /* A history_visitor. */
 void refusals_take(json_object *record, void *refusals);
-/* Puts the events in order of time, without search-suffix tries. Returns how many there are. */
-size_t refusals_settle(struct refusals *refusals);
+/* Puts the events in order of time, and returns how many there are. */
+size_t refusals_sort(struct refusals *refusals);
 
 void refusals_print_json(const struct refusals *refusals);
 /* A row for each group of like events. */
