@@ -29,6 +29,7 @@ enum link_type {
     LINK_ENGINE_SOCKET,  /* `sandbox`, `serial` of the request (no LINK_DONE); fd: a non-blocking
                             TCP socket connecting to the engine's DNS, or none if it has no DNS.
                             `error` is set if it has one, but no socket could be made */
+    LINK_SYNC,           /* send every event that is held back; so does LINK_REMOVE */
     /* From the resolver. */
     LINK_DONE,        /* `serial` */
     LINK_EVENT,       /* `sandbox`, `event` */
