@@ -13,6 +13,7 @@
 #include <sys/socket.h>
 
 #define SOCKET_TYPE_MASK 0xf
+#define ARGUMENT_IS(index, value) SCMP_CMP(index, SCMP_CMP_EQ, value, 0)
 
 /* clang-format off */
 static const int plain_calls[] = {
@@ -36,9 +37,8 @@ static int allow_if(scmp_filter_ctx filter, int call, struct scmp_arg_cmp condit
 
 static int allow_socket(scmp_filter_ctx filter, int family, int type)
 {
-    return seccomp_rule_add(
-        filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3, SCMP_A0(SCMP_CMP_EQ, family),
-        SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, type), SCMP_A2(SCMP_CMP_EQ, 0));
+    return seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3, ARGUMENT_IS(0, family),
+                            SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, type), ARGUMENT_IS(2, 0));
 }
 
 static int add_rules(scmp_filter_ctx filter)
@@ -48,15 +48,15 @@ static int add_rules(scmp_filter_ctx filter)
     for (size_t i = 0; i < COUNT(plain_calls) && !err; i++)
         err = seccomp_rule_add(filter, SCMP_ACT_ALLOW, plain_calls[i], 0);
     for (size_t i = 0; i < COUNT(map_commands) && !err; i++)
-        err = allow_if(filter, SCMP_SYS(bpf), SCMP_A0(SCMP_CMP_EQ, map_commands[i]));
+        err = allow_if(filter, SCMP_SYS(bpf), ARGUMENT_IS(0, map_commands[i]));
     for (int i = 0; i < 4 && !err; i++)
         err = allow_socket(filter, i / 2 ? AF_INET6 : AF_INET, i % 2 ? SOCK_STREAM : SOCK_DGRAM);
     if (!err)
         err = allow_if(filter, SCMP_SYS(mmap), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
     if (!err)
-        err = allow_if(filter, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, FIONREAD));
+        err = allow_if(filter, SCMP_SYS(ioctl), ARGUMENT_IS(1, FIONREAD));
     if (!err) /* reading a limit, not setting one */
-        err = allow_if(filter, SCMP_SYS(prlimit64), SCMP_A2(SCMP_CMP_EQ, 0));
+        err = allow_if(filter, SCMP_SYS(prlimit64), ARGUMENT_IS(2, 0));
     return err;
 }
 

@@ -1,0 +1,252 @@
+/*
+ * The resolver without a kernel, a daemon or a network. These definitions take the place of
+ * facts.c and uplink.c, and check at every write that no grant refers to a missing name.
+ */
+#pragma once
+
+#include "resolver/cache.h"
+#include "resolver/facts.h"
+#include "resolver/notice.h"
+#include "resolver/room.h"
+#include "resolver/serve.h"
+#include "resolver/share.h"
+#include "resolver/uplink.h"
+
+#include "packets.h"
+
+#define MAP_SIZE 256
+#define TENANTS 4
+
+static struct {
+    struct name_key name_keys[MAP_SIZE]; /* an owner of 0 marks a free place */
+    struct name names[MAP_SIZE];
+    struct grant_key grant_keys[MAP_SIZE];
+    struct grant grants[MAP_SIZE];
+    int name_error, grant_error;
+    unsigned grant_writes;
+} kernel;
+
+static char events[8192];
+static uint32_t engine_request;
+
+static inline int find_key(const void *keys, const void *key, size_t size)
+{
+    for (int i = 0; i < MAP_SIZE; i++)
+        if (memcmp((const char *)keys + i * size, key, size) == 0)
+            return i;
+    return -1;
+}
+
+static inline int find_name(uint64_t owner, uint32_t id)
+{
+    return find_key(kernel.name_keys, &(struct name_key){owner, id, 0}, sizeof(struct name_key));
+}
+
+static inline int find_grant(uint64_t owner, struct addr addr)
+{
+    return find_key(kernel.grant_keys, &(struct grant_key){owner, addr}, sizeof(struct grant_key));
+}
+
+void facts_open(int grants_fd, int names_fd)
+{
+    (void)grants_fd, (void)names_fd;
+}
+
+int facts_add_name(uint64_t owner, uint32_t id, const char *name)
+{
+    int at = find_name(0, 0);
+
+    if (kernel.name_error || find_name(owner, id) >= 0)
+        return kernel.name_error ?: -EEXIST;
+    kernel.name_keys[at] = (struct name_key){owner, id, 0};
+    name_pack(name, &kernel.names[at]);
+    return 0;
+}
+
+void facts_delete_name(uint64_t owner, uint32_t id)
+{
+    for (size_t i = 0; i < (size_t)MAP_SIZE * GRANT_SLOTS; i++)
+        assert_false(kernel.grant_keys[i / GRANT_SLOTS].owner == owner &&
+                     kernel.grants[i / GRANT_SLOTS].slots[i % GRANT_SLOTS].name_id == id);
+    kernel.name_keys[find_name(owner, id)] = (struct name_key){0};
+}
+
+int facts_set_grant(uint64_t owner, const struct addr *addr, const struct grant *grant)
+{
+    int at = find_grant(owner, *addr);
+
+    for (size_t i = 0; i < GRANT_SLOTS && grant->slots[i].name_id; i++)
+        assert_true(find_name(owner, grant->slots[i].name_id) >= 0);
+    if (kernel.grant_error)
+        return kernel.grant_error;
+    at = at >= 0 ? at : find_grant(0, (struct addr){0});
+    kernel.grant_keys[at] = (struct grant_key){owner, *addr};
+    kernel.grants[at] = *grant;
+    kernel.grant_writes++;
+    return 0;
+}
+
+void facts_delete_grant(uint64_t owner, const struct addr *addr)
+{
+    kernel.grant_keys[find_grant(owner, *addr)] = (struct grant_key){0};
+}
+
+int facts_read_names(name_visitor *visit)
+{
+    for (size_t i = 0; i < MAP_SIZE; i++)
+        if (kernel.name_keys[i].owner)
+            visit(&kernel.name_keys[i], &kernel.names[i]);
+    return 0;
+}
+
+int facts_read_grants(grant_visitor *visit)
+{
+    for (size_t i = MAP_SIZE; i-- > 0;)
+        if (kernel.grant_keys[i].owner)
+            visit(&kernel.grant_keys[i], &kernel.grants[i]);
+    return 0;
+}
+
+bool uplink_try(const struct link_message *message)
+{
+    static const char *const verdicts[] = {"deny", "audit", "use"};
+    size_t used = strlen(events);
+
+    if (message->type == LINK_WANT_ENGINE)
+        engine_request = message->serial;
+    else
+        snprintf(events + used, sizeof(events) - used, "%s%s %s %s", used ? "; " : "",
+                 verdicts[message->event.verdict], reason_name(message->event.reason),
+                 message->event.name);
+    return true;
+}
+
+void uplink_done(uint32_t serial)
+{
+    (void)serial;
+}
+
+/* Those since the last call. */
+static inline const char *take_events(void)
+{
+    static char taken[sizeof(events)];
+
+    notice_flush();
+    memcpy(taken, events, sizeof(events));
+    events[0] = '\0';
+    return taken;
+}
+
+static inline struct addr addr_of(const char *text)
+{
+    struct addr addr;
+
+    assert_int_equal(addr_parse(text, &addr), 0);
+    return addr;
+}
+
+/* The names that the kernel has for an address, in order. */
+static inline const char *granted(const struct tenant *tenant, const char *address)
+{
+    static char list[GRANT_SLOTS * DNS_NAME_SIZE];
+    int at = find_grant(tenant->id, addr_of(address));
+    char *end = list, name[DNS_NAME_SIZE];
+
+    *end = '\0';
+    for (size_t i = 0; at >= 0 && i < GRANT_SLOTS && kernel.grants[at].slots[i].name_id; i++) {
+        name_unpack(&kernel.names[find_name(tenant->id, kernel.grants[at].slots[i].name_id)], name);
+        end = stpcpy(stpcpy(end, i ? " " : ""), name);
+    }
+    return list;
+}
+
+static inline void set_policy(struct tenant *tenant, const char *text)
+{
+    struct error error;
+
+    policy_free(&tenant->policy);
+    tenant->policy = (struct policy){0};
+    assert_int_equal(policy_load(&tenant->policy, text, &error), 0);
+}
+
+static inline struct tenant *new_tenant(uint32_t number, const char *policy)
+{
+    struct tenant *tenant = tenant_new(1 + number, number, NULL, 0);
+
+    tenant->events_per_second = 100;
+    set_policy(tenant, policy);
+    return tenant;
+}
+
+static inline void upstream_says(const char *name, uint16_t type, const char *const *records)
+{
+    const struct packet *packet = pack(new_reply(name, type, records));
+    struct question question = question_of(name, type);
+    AUTO_FREE struct answer *answer = NULL;
+
+    assert_int_equal(answer_parse(&question, ID, packet->bytes, packet->len, &answer), 0);
+    cache_store(&question, answer);
+}
+
+/* The reply as describe() has it, or "later". */
+static inline const char *ask(struct tenant *tenant, const char *name, uint16_t type)
+{
+    const struct packet *packet = pack(new_query(name, type));
+    uint8_t out[DNS_EDNS_SIZE];
+    size_t len = serve_query(tenant, &(struct client){.fd = -1}, packet->bytes, packet->len, out);
+
+    return len ? describe(out, len) : "later";
+}
+
+/* Has upstream say that `name` is at `address`, and returns whether the tenant is told. */
+static inline bool resolves(struct tenant *tenant, const char *name, const char *address)
+{
+    uint16_t type = strchr(address, ':') ? LDNS_RR_TYPE_AAAA : LDNS_RR_TYPE_A;
+    AUTO_FREE char *record =
+        xasprintf("%s. 10 %s %s", name, type == LDNS_RR_TYPE_A ? "A" : "AAAA", address);
+
+    upstream_says(name, type, RECORDS(record));
+    return text_starts_with(ask(tenant, name, type), "NOERROR;");
+}
+
+static inline void pass_seconds(uint64_t seconds)
+{
+    resolver.now_ns += seconds * NS_PER_S;
+}
+
+static inline int harness_start(void **state)
+{
+    struct config config;
+
+    (void)state;
+    config_init(&config);
+    resolver.limits = config.dns;
+    resolver.loop = resolver.loop ?: event_base_new();
+    resolver.counters =
+        xcalloc(1, sizeof(struct dns_counters) + TENANTS * sizeof(struct dns_sandbox_counters));
+    pass_seconds(1000);
+    room_budget[HOLDING_GRANTS] = room_budget[HOLDING_NAMES] = MAP_SIZE;
+    share_init(1 << 20);
+    events[0] = '\0';
+    return 0;
+}
+
+/* Every test also shows that an ended sandbox leaves nothing in the maps. */
+static inline int harness_stop(void **state)
+{
+    (void)state;
+    for (uint64_t id = 1; id <= TENANTS; id++) {
+        if (tenant_find(id))
+            tenant_free(tenant_find(id));
+        ledger_free(ledger_of(id));
+    }
+    for (size_t i = 0; i < MAP_SIZE; i++)
+        assert_int_equal(kernel.name_keys[i].owner | kernel.grant_keys[i].owner, 0);
+    assert_int_equal(resolver.counters->names | resolver.counters->total.grants, 0);
+    cache_clear();
+    free(resolver.counters);
+    memset(&kernel, 0, sizeof(kernel));
+    return 0;
+}
+
+#define HARNESS_TEST(name) cmocka_unit_test_setup_teardown(name, harness_start, harness_stop)
