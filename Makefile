@@ -111,6 +111,54 @@ $(BUILD)/tests/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(BUILD)/fuzz/all.a
 
 # ---- The lab: tests, lint, demo and benchmark ----
 
+FUZZ_SECONDS ?= 300
+IN_PARALLEL = --no-print-directory --silent --jobs=$(shell nproc)
+# What sudo built stays its caller's, so that a plain `make` works afterwards.
+GIVE_BACK = [ -z "$$SUDO_UID" ] || chown -R "$$SUDO_UID:$$SUDO_GID" $(BUILD)
+
+find_files = $(patsubst ./%,%,$(shell find . \( -name .git -o -name build -o -path ./$(BUILD) \
+	-o -path './debian/*/*' \) -prune -o -type f \( $(1) \) -print))
+scripts = $(shell grep -lE '^\#!.*$(1)$$' $(call find_files,-perm -u+x ! -name '*.py') /dev/null)
+C_FILES := $(call find_files,-name '*.[ch]')
+TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+export BUILD
+.PHONY: test fuzz demo lint lint-style
+
+test:
+	@tests/install-packages build lab lint fuzz test engines
+	@echo "Building and linting"
+	@$(MAKE) $(IN_PARALLEL) all lint unit-tests fuzzers
+	@$(GIVE_BACK)
+	@tests/run $(UNIT_TESTS) $(FUZZERS) $(wildcard tests/e2e/test_*.py)
+
+fuzz:
+	@tests/install-packages build lab fuzz
+	@$(MAKE) $(IN_PARALLEL) fuzzers
+	@$(GIVE_BACK)
+	@tests/run --fuzz-seconds $(FUZZ_SECONDS) $(FUZZERS)
+
+demo:
+	@tests/install-packages build lab
+	@$(MAKE) $(IN_PARALLEL) all
+	@$(GIVE_BACK)
+	@tests/lab/enter python3 -m lab.demo
+
+lint: lint-style $(TIDIED)
+
+lint-style:
+	clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(call scripts,sh)
+	flake8 . $(call scripts,python3)
+
+$(BUILD)/tidy/%.ok: TIDY_FLAGS = $(LANGUAGE)
+$(BUILD)/tidy/bpf/%.ok: TIDY_FLAGS = $(BPF_FLAGS)
+$(BUILD)/tidy/loader/kernel.ok: $(GENERATED)
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(TIDY_FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
+
 # ---- Installing ----
 
 clean:

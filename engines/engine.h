@@ -7,7 +7,7 @@
  * Confines a running container, now and after each restart. `request` is an attach request that
  * holds the policy. Prints warnings, and returns an exit status.
  */
-int engine_attach(const char *container, json_object *request, struct error *error);
+int engine_attach(const char *name, json_object *request, struct error *error);
 
 /* The full id of a container, running or not, by its present name or an id prefix. */
 int engine_container_id(const char *name, char **id);

@@ -24,7 +24,7 @@ static const char *const usual_sockets[] = {
     "/run/crio/crio.sock",
     "/run/systemd/private",
     "/run/dbus/system_bus_socket",
-    PATH_CONTROL,
+    (PATH_CONTROL),
     "/run/systemd/resolve/io.systemd.Resolve",
     "/run/nscd/socket",
 };
