@@ -131,7 +131,8 @@ static bool make_room(struct tenant *tenant)
 static void turn_away(int listener, int *spare)
 {
     close_at(spare);
-    AUTO_FD int unserved = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    *spare = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    close_at(spare);
 }
 
 void tcp_accept(int listener, short what, void *context)
