@@ -18,7 +18,7 @@ LIBS := -lbpf -lldns -levent_core -ljson-c -lidn2 -lseccomp -lcap -lmnl
 
 MAINS := cli/main.c daemon/main.c resolver/main.c engines/main.c
 SOURCES := $(filter-out $(MAINS),$(wildcard $(addsuffix /*.c, \
-	base policies loader resolver daemon engines cli)))
+	base policies loader resolver daemon engines assess cli)))
 PROGRAMS := $(addprefix $(BUILD)/,postern postern-daemon postern-resolver postern-runc)
 GENERATED := $(BUILD)/postern.skel.h $(BUILD)/presets.inc
 
@@ -33,7 +33,7 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 all: $(PROGRAMS)
 
-$(BUILD)/postern: $(BUILD)/obj/cli/main.o $(call archives,cli engines policies base)
+$(BUILD)/postern: $(BUILD)/obj/cli/main.o $(call archives,cli assess engines policies base)
 $(BUILD)/postern-daemon: $(BUILD)/obj/daemon/main.o $(call archives,daemon loader policies base)
 $(BUILD)/postern-resolver: $(BUILD)/obj/resolver/main.o $(call archives,resolver policies base)
 $(BUILD)/postern-runc: $(BUILD)/obj/engines/main.o $(call archives,engines policies base)

@@ -7,6 +7,7 @@
     X(presets) \
     X(log) \
     X(learn) \
+    X(assess) \
     X(reattach) \
     X(daemon)
 /* clang-format on */

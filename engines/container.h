@@ -6,6 +6,7 @@
 #include "base/json.h"
 
 #define CONTAINER_ID_LEN 64
+#define PROCESS_STATUS_MAX (1U << 20)
 #define CONTAINER_LOCALHOST "127.0.0.1 localhost\n::1 localhost\n"
 
 struct container {

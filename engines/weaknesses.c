@@ -6,8 +6,6 @@
 #include "engines/capabilities.h"
 #include "engines/exposure.h"
 
-#define STATUS_BYTES_MAX (1U << 20)
-
 static void add(json_object *found, char *text)
 {
     json_push_text(found, text);
@@ -20,7 +18,7 @@ static void find_capabilities(const struct container *container, json_object *fo
     AUTO_FREE char *status = NULL;
     uint64_t bounding = 0;
 
-    if (file_read_at(container->proc, "status", STATUS_BYTES_MAX, &status, NULL) ||
+    if (file_read_at(container->proc, "status", PROCESS_STATUS_MAX, &status, NULL) ||
         process_status_number(status, "CapBnd", 0, 16, &bounding)) {
         json_push_text(found, "its capabilities could not be read");
     } else if (bounding & ~CAPABILITIES_HARMLESS) {
