@@ -8,7 +8,7 @@ import socket
 import ssl
 import threading
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple, Optional
 
 from .system import STATE, Netns, run
 
@@ -25,15 +25,15 @@ def in_thread(function: Callable[..., None], *arguments: Any) -> threading.Threa
 
 
 class Server:
-    """Listens until close(). The address "::" stands for every address of both families."""
+    """Listens until close(), on the host if `netns` is None. "::" takes IPv4 as well."""
 
-    def __init__(self, netns: Netns) -> None:
+    def __init__(self, netns: Optional[Netns]) -> None:
         self.netns = netns
         self._listeners: list[tuple[socket.socket, threading.Thread]] = []
         self._closed = False
 
     def bind(self, kind: int, address: str, port: int) -> socket.socket:
-        with self.netns.entered():
+        with self.netns.entered() if self.netns else contextlib.nullcontext():
             sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         sock.bind((address, port))
@@ -85,7 +85,7 @@ class Server:
 class Echo(Server):
     """Sends back what it gets, over TCP and UDP."""
 
-    def __init__(self, netns: Netns, port: int, address: str = "::") -> None:
+    def __init__(self, netns: Optional[Netns], port: int, address: str = "::") -> None:
         super().__init__(netns)
         self.serve_tcp(address, port, self._echo)
         self.serve_udp(address, port, lambda data, _, reply: reply(data))
