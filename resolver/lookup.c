@@ -87,6 +87,12 @@ static void record_latency(const struct lookup *lookup)
     resolver.counters->latency_sum_us += took_us;
 }
 
+static void detach(struct waiter *waiter)
+{
+    LIST_REMOVE(waiter, of_lookup);
+    waiter->lookup = NULL;
+}
+
 /* A waiter's callback may cancel other waiters, and start look-ups. */
 static void finish(struct lookup *lookup, const struct answer *answer)
 {
@@ -96,7 +102,7 @@ static void finish(struct lookup *lookup, const struct answer *answer)
     if (lookup->is_shared)
         tree_remove(&shared_lookups, lookup, by_question);
     while ((waiter = LIST_FIRST(&lookup->waiters))) {
-        lookup_cancel(waiter);
+        detach(waiter);
         waiter->done(waiter, answer, lookup->uses_engine);
     }
     if (answer && lookup->is_shared)
@@ -110,11 +116,11 @@ static void finish(struct lookup *lookup, const struct answer *answer)
 
 void lookup_cancel(struct waiter *waiter)
 {
-    struct lookup *lookup = TAKE(waiter->lookup);
+    struct lookup *lookup = waiter->lookup;
 
     if (!lookup)
         return;
-    LIST_REMOVE(waiter, of_lookup);
+    detach(waiter);
     if (LIST_EMPTY(&lookup->waiters) && !lookup->is_finished)
         finish(lookup, NULL);
 }
