@@ -17,7 +17,7 @@
 struct lookup {
     struct question question;
     LIST_HEAD(, waiter) waiters;
-    LIST_ENTRY(lookup) of_all;
+    TAILQ_ENTRY(lookup) of_awaiting;
     struct event *timer;
     uint64_t started_ns;
     bool is_shared, is_finished;
@@ -39,7 +39,7 @@ static struct {
 } servers;
 
 static void *shared_lookups;
-static LIST_HEAD(, lookup) awaiting_daemon;
+static TAILQ_HEAD(, lookup) awaiting_daemon = TAILQ_HEAD_INITIALIZER(awaiting_daemon);
 
 static int by_question(const void *a, const void *b)
 {
@@ -71,7 +71,7 @@ void lookup_set_upstreams(const struct endpoint *list, size_t count)
 static void stop_awaiting_daemon(struct lookup *lookup)
 {
     if (lookup->engine_serial)
-        LIST_REMOVE(lookup, of_all);
+        TAILQ_REMOVE(&awaiting_daemon, lookup, of_awaiting);
     lookup->engine_serial = 0;
 }
 
@@ -190,24 +190,22 @@ static void on_turn(int fd, short what, void *context)
 static bool ask_daemon(struct lookup *lookup, uint64_t sandbox)
 {
     static uint32_t last_serial;
-    struct link_message request = {.type = LINK_WANT_ENGINE, .sandbox = sandbox};
 
     last_serial = last_serial + 1 ?: 1;
-    request.serial = last_serial;
-    if (!uplink_try(&request))
+    if (!uplink_want_engine(sandbox, last_serial))
         return false;
-    lookup->engine_serial = request.serial;
-    LIST_INSERT_HEAD(&awaiting_daemon, lookup, of_all);
+    lookup->engine_serial = last_serial;
+    TAILQ_INSERT_TAIL(&awaiting_daemon, lookup, of_awaiting);
     return true;
 }
 
 void lookup_engine_socket(uint32_t serial, int fd, int error)
 {
     AUTO_FD int owned = fd;
-    struct lookup *lookup = LIST_FIRST(&awaiting_daemon);
+    struct lookup *lookup = TAILQ_FIRST(&awaiting_daemon);
 
     while (lookup && lookup->engine_serial != serial)
-        lookup = LIST_NEXT(lookup, of_all);
+        lookup = TAILQ_NEXT(lookup, of_awaiting);
     if (!lookup)
         return;
     stop_awaiting_daemon(lookup);

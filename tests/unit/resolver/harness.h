@@ -112,13 +112,16 @@ bool uplink_try(const struct link_message *message)
     static const char *const verdicts[] = {"deny", "audit", "use"};
     size_t used = strlen(events);
 
-    if (message->type == LINK_WANT_ENGINE)
-        engine_request = message->serial;
-    else
-        snprintf(events + used, sizeof(events) - used, "%s%s %s %s", used ? "; " : "",
-                 verdicts[message->event.verdict], reason_name(message->event.reason),
-                 message->event.name);
+    snprintf(events + used, sizeof(events) - used, "%s%s %s %s", used ? "; " : "",
+             verdicts[message->event.verdict], reason_name(message->event.reason),
+             message->event.name);
     return true;
+}
+
+bool uplink_want_engine(uint64_t sandbox, uint32_t serial)
+{
+    engine_request = serial;
+    return sandbox != 0;
 }
 
 void uplink_done(uint32_t serial)
