@@ -151,7 +151,7 @@ static const char *find_writer(const struct subject *subject, const char *file)
         /* The engine still lists the mount that the runtime took away. */
         if (kind && strcmp(kind, "runtime") == 0 && strcmp(destination, OCI_POLICY_FILE) == 0)
             continue;
-        if (exposure_covers(source, file))
+        if (exposure_controls(source, file))
             return destination;
     }
     return NULL;

@@ -63,7 +63,7 @@ static const char *find_writer(json_object *config, const char *path)
         json_object *mount = json_at(mounts, i);
 
         if (oci_mount_source(mount) && oci_mount_is_writable(mount) &&
-            exposure_covers(oci_mount_source(mount), path))
+            exposure_controls(oci_mount_source(mount), path))
             return json_get_text(mount, "destination");
     }
     return NULL;
@@ -83,7 +83,7 @@ static int find_policy_file(json_object *config, char **path, struct error *erro
     if (*rest && lstat(file, &status) < 0 && errno == ENOENT)
         return 0;
     /* The container might have made it, to outrank its variable at the next start. */
-    if (*rest && (find_writer(config, source) || find_writer(config, file)))
+    if (*rest && find_writer(config, file))
         return fail(error, -EPERM,
                     "the container can write the directory of its policy, %s; mount that "
                     "read-only, or mount the file alone",

@@ -82,6 +82,16 @@ bool exposure_covers(const char *source, const char *path)
     }
 }
 
+bool exposure_controls(const char *source, const char *path)
+{
+    AUTO_FREE char *copy = xstrdup(path);
+
+    for (char *step = copy; strlen(step) > 1; step = dirname(step))
+        if (exposure_covers(source, step))
+            return true;
+    return false;
+}
+
 /* `source` and the mounts below it, which a recursive bind brings along. */
 static int list_tops(const char *source, json_object **tops, struct error *error)
 {

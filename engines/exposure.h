@@ -8,6 +8,8 @@
 
 /* Whether `path` is `source` or lies below it, or would if it were made. */
 bool exposure_covers(const char *source, const char *path);
+/* Whether `source` covers `path` or any step of it, where a link could be swapped for another. */
+bool exposure_controls(const char *source, const char *path);
 
 /*
  * The two below return -EPERM if they find something, and `error` then names it, in words that
