@@ -5,14 +5,8 @@
 
 #include "bpf/abi.h"
 
-enum event_verdict {
-    EVENT_DENY,
-    EVENT_AUDIT, /* passed only because of mode=audit */
-    EVENT_USE,   /* allowed, in audit mode: for `postern learn`, and no part of `postern log` */
-};
-
 /* `name` and `comm` are a sandbox's bytes: terminated, but otherwise anything. */
-struct event {
+struct log_event {
     uint8_t verdict;  /* enum event_verdict */
     uint8_t reason;   /* enum reason */
     uint8_t protocol; /* enum protocol; 0 for a DNS look-up or a refused socket */

@@ -55,7 +55,7 @@ static void put_escaped(json_object *record, const char *key, const char *text, 
         json_set_text(record, key, escaped);
 }
 
-void logfile_put_event(json_object *record, const struct event *event)
+void logfile_put_event(json_object *record, const struct log_event *event)
 {
     char address[ADDR_TEXT_SIZE];
 
@@ -88,12 +88,12 @@ static bool holds(json_object *record, const char *key, const char *text)
     return value && text && strcmp(value, text) == 0;
 }
 
-bool logfile_get_event(json_object *record, struct event *event)
+bool logfile_get_event(json_object *record, struct log_event *event)
 {
     const char *name = json_get_text(record, "name");
     const char *address = json_get_text(record, "address");
 
-    *event = (struct event){
+    *event = (struct log_event){
         .is_lookup = holds(record, "stage", "lookup"),
         .is_opening = holds(record, "stage", "opening"),
         .port = (uint16_t)json_get_int(record, "port", 0),

@@ -28,6 +28,6 @@ const char *logfile_run(uint64_t cgroup_id, char text[LOGFILE_RUN_SIZE]);
 bool logfile_takes_name(const char *name);
 
 /* Adds an event's fields to `record`, with the sandbox's text escaped. */
-void logfile_put_event(json_object *record, const struct event *event);
+void logfile_put_event(json_object *record, const struct log_event *event);
 /* The reverse, but for the process, and text stays escaped. False if `record` is no event. */
-bool logfile_get_event(json_object *record, struct event *event);
+bool logfile_get_event(json_object *record, struct log_event *event);

@@ -51,7 +51,7 @@ struct link_message {
             uint32_t events_per_second;
         };
         int32_t error;
-        struct event event;
+        struct log_event event;
     };
 };
 

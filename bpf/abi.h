@@ -19,6 +19,10 @@
 
 #define MAPS_FORMAT 1
 
+#define PORT_DNS 53
+#define PORT_HTTP 80
+#define PORT_HTTPS 443
+
 #define NAME_LEN_MAX 253
 #define LABEL_LEN_MAX 63
 
@@ -45,6 +49,11 @@ SHARED struct addr addr_from_v4(__be32 v4)
     return (struct addr){.words = {0, 0, BE32(0xffff), v4}};
 }
 
+SHARED struct addr addr_localhost(bool v4)
+{
+    return v4 ? addr_from_v4(BE32(0x7f000001)) : (struct addr){.words = {0, 0, 0, BE32(1)}};
+}
+
 SHARED bool addr_is_v4(const struct addr *a)
 {
     return (a->words[0] | a->words[1] | (a->words[2] ^ BE32(0xffff))) == 0;
@@ -62,6 +71,12 @@ SHARED bool addr_is_loopback(const struct addr *a)
     if (addr_is_v4(a))
         return a->bytes[12] == 127 || a->words[3] == 0;
     return (a->words[0] | a->words[1] | a->words[2] | (a->words[3] & ~BE32(1))) == 0;
+}
+
+/* Where dockerd serves a container's DNS. Its high port forwards any name. */
+SHARED bool addr_is_docker_dns(const struct addr *a)
+{
+    return addr_is_v4(a) && a->words[3] == BE32(0x7f00000b);
 }
 
 /* Where clouds hand out credentials, also as seen through NAT64's well-known prefix. */
@@ -216,7 +231,186 @@ struct grant {
     __u8 guards[GRANT_SLOTS]; /* enum guard, per slot */
 };
 
+/* ---- Written by the daemon ---- */
+
+/* Sandboxes' DNS sockets lie above the ephemeral ports, and carry a tag as their SO_PRIORITY. */
+#define DNS_PORT_MIN 61000
+#define DNS_TAG 0x7b000000U
+#define DNS_TAG_MASK 0xff000000U
+
+SHARED __u32 dns_tag(__u32 epoch)
+{
+    return DNS_TAG | (epoch & ~DNS_TAG_MASK);
+}
+
+/* A cgroup's storage, always replaced whole. Zeroed, it refuses everything. */
+struct sandbox_config {
+    __u64 id;      /* the cgroup's id */
+    __u64 ruleset; /* random, with OWNER_RULESET; no two live ones share a ruleset_tag() */
+    __u64 netns_cookie, host_netns_cookie;
+    __u32 epoch; /* random per attach and never 0: marks from an earlier attach are void */
+    __u32 events_per_second;
+    __u16 dns_port;
+    bool own_netns;
+    bool has_address_rules, has_hosts; /* these two only save look-ups */
+    __u8 unused[3];
+};
+
+/* A trie's key holds 256 bytes at most, which leaves three beside a name. */
+SHARED __u32 ruleset_tag(__u64 ruleset)
+{
+    return ruleset & 0xffffff;
+}
+
+struct address_rule_key {
+    __u32 prefixlen;
+    __u32 tag;
+    struct addr addr;
+};
+
+/* The key starts at `prefixlen`; the tag takes the place of the name's first three bytes. */
+struct name_rule_key {
+    __u32 unused;
+    __u32 prefixlen;
+    struct name name;
+};
+#define NAME_RULE_KEY_SIZE (sizeof(__u32) + sizeof(struct name))
+
+SHARED void name_rule_key_set(struct name_rule_key *key, const struct name *name, __u32 tag)
+{
+    key->name = *name;
+    key->prefixlen = 8 * (3 + key->name.len);
+    key->name.len = tag >> 16;
+    key->name.unused[0] = tag >> 8;
+    key->name.unused[1] = tag;
+}
+
+/* For maps that are tries only because an empty trie, unlike an empty hash, takes no memory. */
+struct number_key {
+    __u32 prefixlen; /* 64 */
+    __u32 high, low;
+};
+
+SHARED struct number_key number_key(__u64 number)
+{
+    return (struct number_key){64, number >> 32, (__u32)number};
+}
+
+/* What a rule covers, of all that its key is a prefix of. */
+enum shape {
+    SHAPE_ALL = 1,    /* an IPv4 prefix, an IPv6 prefix of 96 bits or more, or `*` */
+    SHAPE_IPV6,       /* a shorter IPv6 prefix: no IPv4 address */
+    SHAPE_NAME,       /* the name itself */
+    SHAPE_SUBDOMAINS, /* names below it */
+    SHAPE_SUBTREE,    /* both */
+    SHAPE_GLOB,       /* names one label below it, where that label matches `glob` */
+};
+
+/* A trie holds the first rule of each target. The rest are chained, in the map more_rules. */
+struct kernel_rule {
+    __u64 deadline_ns; /* CLOCK_BOOTTIME, or 0 */
+    __u32 next;        /* number_key(tag << 32 | next), or 0 */
+    __u16 prefixlen;   /* of the target's key */
+    __u16 port_min, port_max;
+    __u8 protocols;
+    __u8 shape;
+    __u8 found;      /* enum found bits, where protocol and port match */
+    bool has_parent; /* a shorter target is a prefix of this one */
+    __u8 glob_len;
+    __u8 unused;
+    char glob[LABEL_LEN_MAX + 1]; /* reversed */
+};
+
+/* ---- Written by the kernel programs ---- */
+
+enum flow_state {
+    FLOW_NONE,
+    FLOW_OPEN,
+    FLOW_OPENING,  /* admitted, and the name check has not ended */
+    FLOW_UNPROVEN, /* passes only if its packets turn out to stay in the namespace */
+    FLOW_INBOUND,
+    FLOW_REFUSED, /* for good: the daemon aborts it */
+};
+
+enum flow_netns {
+    NETNS_SANDBOX,
+    NETNS_OTHER,
+    NETNS_HOST
+};
+
+/* Who made or connected a socket. Zero for one that is older than the attach. */
+struct caller {
+    __u32 pid;
+    char comm[16];
+};
+
+/* A socket's mark: what admitted its flow, so that the flow outlives the grant. */
+struct flow {
+#ifdef __bpf__
+    struct bpf_spin_lock lock; /* threads may send on one datagram socket at once */
+#else
+    __u32 lock;
+#endif
+    __u32 epoch;
+    __u64 ruleset; /* under which addr and port were last admitted */
+    struct addr addr;
+    __u16 port;
+    __u8 state; /* enum flow_state */
+    __u8 guard;
+    __u8 netns;      /* enum flow_netns */
+    bool name_shown; /* `name` is the stream's SNI or Host */
+    bool audited;    /* the name check only watches */
+    bool vouched;    /* UDP: every destination that the socket ever named was admitted */
+    __u32 first_seq;
+    struct caller caller;
+    struct addr nameserver; /* whom it last asked on port 53 */
+    struct name name;       /* empty unless a name admitted it */
+};
+
+struct verdict_counts {
+    __u64 verdicts[REASON_SLOTS];
+    __u64 audited[REASON_SLOTS];
+    __u64 events_dropped;
+};
+
+#define TALLY_RECENT 16
+
+/* Per sandbox. It counts refusals only, so that allowed traffic never looks it up. */
+struct tally {
+    struct verdict_counts counts;
+    __u64 window_s, window_events;
+    __u64 sweep_asked_ns;
+    __u32 recent[TALLY_RECENT];
+};
+
+/* What goes through the ring buffer; base/event.h describes the fields. */
+struct kernel_event {
+    __u64 sandbox;
+    struct addr addr;
+    struct caller caller;
+    __u16 port;
+    __u8 verdict, reason, protocol, guard;
+    bool is_opening;
+    bool asks_sweep; /* no event: a socket of the sandbox waits to be aborted */
+    __u32 unused;
+    struct name name;
+};
+
+enum event_verdict {
+    EVENT_DENY,
+    EVENT_AUDIT, /* passed only because of mode=audit */
+    EVENT_USE,   /* allowed, in audit mode: for `postern learn`, and no part of `postern log` */
+};
+
 _Static_assert(sizeof(struct name) == 256, "pinned layout");
 _Static_assert(sizeof(struct name_key) == 16, "pinned layout");
 _Static_assert(sizeof(struct grant_key) == 24, "pinned layout");
 _Static_assert(sizeof(struct grant) == 144, "pinned layout");
+_Static_assert(sizeof(struct sandbox_config) == 48, "pinned layout");
+_Static_assert(sizeof(struct address_rule_key) == 24, "pinned layout");
+_Static_assert(sizeof(struct name_rule_key) == 264, "pinned layout");
+_Static_assert(sizeof(struct kernel_rule) == 88, "pinned layout");
+_Static_assert(sizeof(struct flow) == 336, "pinned layout");
+_Static_assert(sizeof(struct tally) == 608, "pinned layout");
+_Static_assert(sizeof(struct kernel_event) == 312, "pinned layout");
+_Static_assert(REASON_COUNT <= REASON_SLOTS, "pinned layout");

@@ -19,7 +19,7 @@ enum mark {
 };
 
 struct run {
-    struct event *events;
+    struct log_event *events;
     size_t count;
     json_object *lookups; /* a set of names */
     json_object *marks;   /* enum mark bits, by address and port */
@@ -38,7 +38,7 @@ static void take_record(json_object *record, void *context)
 {
     struct run *run = context;
     const char *start = json_get_text(record, "start");
-    struct event event;
+    struct log_event event;
 
     run->has_start |= start != NULL;
     run->audited |= start && strcmp(start, "audit") == 0;
@@ -58,7 +58,7 @@ static void take_record(json_object *record, void *context)
 }
 
 /* Adds `more` to the marks of an event's destination, and returns them all. */
-static unsigned mark(struct run *run, const struct event *event, unsigned more)
+static unsigned mark(struct run *run, const struct log_event *event, unsigned more)
 {
     char address[ADDR_TEXT_SIZE];
     AUTO_FREE char *key = xasprintf("%s %u", addr_format(&event->addr, address), event->port);
@@ -68,7 +68,7 @@ static unsigned mark(struct run *run, const struct event *event, unsigned more)
     return marks;
 }
 
-static void note_destination(struct run *run, const struct event *event)
+static void note_destination(struct run *run, const struct log_event *event)
 {
     if (event->protocol != PROTOCOL_TCP)
         return;
@@ -81,7 +81,7 @@ static void note_destination(struct run *run, const struct event *event)
         mark(run, event, MARK_NAMED);
 }
 
-static void learn_flow(struct run *run, struct event event, struct policy *policy)
+static void learn_flow(struct run *run, struct log_event event, struct policy *policy)
 {
     unsigned marks = event.protocol == PROTOCOL_TCP ? mark(run, &event, 0) : 0;
     struct entry entry;
@@ -105,7 +105,7 @@ static void learn_flow(struct run *run, struct event event, struct policy *polic
 
 /* Port 53 always leads to the resolver, so an entry for it lets a name resolve and opens nothing.
  */
-static void learn_lookup(struct event event, const struct policy *contacted, struct policy *policy)
+static void learn_lookup(struct log_event event, const struct policy *contacted, struct policy *policy)
 {
     struct entry entry;
 

@@ -131,7 +131,7 @@ static void add_fix(struct table *table, json_object *record, const char *comman
     const char *entry = json_get_text(record, "suggest");
     const char *wider = json_get_text(record, "suggest_wider");
     const char *quote = entry && strpbrk(entry, "[*") ? "'" : "";
-    struct event event;
+    struct log_event event;
 
     logfile_get_event(record, &event);
     if (!entry)

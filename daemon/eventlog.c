@@ -218,7 +218,7 @@ void eventlog_begin(const struct event_source *source)
 }
 
 /* A collision in the table costs a repeated line; only one in all 64 bits would lose a line. */
-static bool is_new_fact(const struct event_source *source, const struct event *event)
+static bool is_new_fact(const struct event_source *source, const struct log_event *event)
 {
     uint8_t kind[] = {event->verdict, event->reason,    event->protocol,
                       event->guard,   event->is_lookup, event->is_opening};
@@ -237,7 +237,7 @@ static bool is_new_fact(const struct event_source *source, const struct event *e
 }
 
 static void add_suggestions(json_object *record, const struct policy *policy,
-                            const struct event *event)
+                            const struct log_event *event)
 {
     char text[RULE_TEXT_SIZE];
     struct entry entry;
@@ -250,7 +250,7 @@ static void add_suggestions(json_object *record, const struct policy *policy,
         json_set_text(record, "suggest_wider", rule_format(&entry.rule, text));
 }
 
-void eventlog_record(const struct event_source *source, const struct event *event)
+void eventlog_record(const struct event_source *source, const struct log_event *event)
 {
     bool is_new = is_new_fact(source, event);
 

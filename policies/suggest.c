@@ -17,7 +17,7 @@ static bool aim_at_name(const char *name, struct entry *entry)
 }
 
 /* A paste must never be all that stands between a sandbox and the cloud's credentials. */
-static bool aim_at_address(const struct event *event, struct entry *entry)
+static bool aim_at_address(const struct log_event *event, struct entry *entry)
 {
     entry->rule.kind = RULE_ADDRESS;
     entry->rule.name = NULL;
@@ -28,7 +28,7 @@ static bool aim_at_address(const struct event *event, struct entry *entry)
 }
 
 /* Only an entry without ports allows ping. No entry has port 0 alone. */
-static bool start_with_port(const struct event *event, struct entry *entry)
+static bool start_with_port(const struct log_event *event, struct entry *entry)
 {
     entry->rule = (struct rule){.protocols = PROTOCOL_ALL, .port_max = UINT16_MAX};
     if (event->protocol != PROTOCOL_TCP && event->protocol != PROTOCOL_UDP)
@@ -38,7 +38,7 @@ static bool start_with_port(const struct event *event, struct entry *entry)
     return event->port != 0;
 }
 
-bool suggest_for_flow(const struct event *event, struct entry *entry)
+bool suggest_for_flow(const struct log_event *event, struct entry *entry)
 {
     if (!start_with_port(event, entry))
         return false;
@@ -51,7 +51,7 @@ bool suggest_for_flow(const struct event *event, struct entry *entry)
 }
 
 /* A look-up has no port, so the entry takes those of the rule that lists the name. */
-static bool suggest_for_answer(const struct policy *policy, const struct event *event,
+static bool suggest_for_answer(const struct policy *policy, const struct log_event *event,
                                struct entry *entry)
 {
     const struct rule *listed = policy_match_name(policy, event->name, 0, 0).rule;
@@ -72,7 +72,7 @@ static bool suggest_for_answer(const struct policy *policy, const struct event *
 
 /* An opening that is not the listed name's passes under an address rule, which has no name check.
  */
-static bool suggest_for_opening(const struct policy *policy, const struct event *event,
+static bool suggest_for_opening(const struct policy *policy, const struct log_event *event,
                                 struct entry *entry)
 {
     struct addr literal;
@@ -85,7 +85,7 @@ static bool suggest_for_opening(const struct policy *policy, const struct event 
     return start_with_port(event, entry) && aim_at_address(event, entry);
 }
 
-static bool is_denied(const struct policy *policy, const struct event *event)
+static bool is_denied(const struct policy *policy, const struct log_event *event)
 {
     uint32_t found = policy_match_name(policy, event->name, event->protocol, event->port).found;
 
@@ -94,7 +94,7 @@ static bool is_denied(const struct policy *policy, const struct event *event)
     return found & FOUND_DENY;
 }
 
-bool suggest_for_refusal(const struct policy *policy, const struct event *event,
+bool suggest_for_refusal(const struct policy *policy, const struct log_event *event,
                          struct entry *entry)
 {
     if (is_denied(policy, event))

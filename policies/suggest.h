@@ -9,9 +9,9 @@
 
 bool suggest_takes_name(const char *name);
 /* The narrowest entry under which a flow like this one passes, by name where it has one. */
-bool suggest_for_flow(const struct event *event, struct entry *entry);
+bool suggest_for_flow(const struct log_event *event, struct entry *entry);
 /* The entry that would end this refusal if added to `policy`. False where none would, or should. */
-bool suggest_for_refusal(const struct policy *policy, const struct event *event,
+bool suggest_for_refusal(const struct policy *policy, const struct log_event *event,
                          struct entry *entry);
 /* For a refused subdomain of a name that is listed by itself: that entry, as a subtree. */
 bool suggest_subtree(const struct policy *policy, const char *name, struct entry *entry);

@@ -47,8 +47,8 @@ static void hosts_files_give_only_sound_entries(void **state)
 
 static void an_event_reads_back_from_its_record(void **state)
 {
-    struct event event = {.verdict = EVENT_AUDIT, .protocol = PROTOCOL_UDP, .port = 443};
-    struct event back;
+    struct log_event event = {.verdict = EVENT_AUDIT, .protocol = PROTOCOL_UDP, .port = 443};
+    struct log_event back;
 
     (void)state;
     event.guard = GUARD_PRIVATE;
@@ -60,7 +60,7 @@ static void an_event_reads_back_from_its_record(void **state)
 
         logfile_put_event(record, &event);
         assert_true(logfile_get_event(record, &back));
-        assert_memory_equal(&back, &event, offsetof(struct event, port));
+        assert_memory_equal(&back, &event, offsetof(struct log_event, port));
         assert_true(back.port == 443 && addr_equal(&back.addr, &event.addr));
         assert_string_equal(back.name, event.name);
     }

@@ -36,9 +36,9 @@ static const struct refusal {
     {REASON_SOCKET_TYPE, "", "", 0, 0, ""},
 };
 
-static struct event event_of(const struct refusal *refusal)
+static struct log_event event_of(const struct refusal *refusal)
 {
-    struct event event = {
+    struct log_event event = {
         .reason = refusal->reason,
         .protocol = refusal->protocol,
         .port = refusal->port,
@@ -58,7 +58,7 @@ static void each_refusal_gets_the_entry_that_ends_it(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT(refusals); i++) {
-        struct event event = event_of(&refusals[i]);
+        struct log_event event = event_of(&refusals[i]);
         struct entry entry;
         bool found = suggest_for_refusal(&policy, &event, &entry);
 
@@ -77,7 +77,7 @@ static void a_sandboxs_text_never_becomes_more_than_one_name(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT(names); i++) {
-        struct event event = event_of(&refusals[0]);
+        struct log_event event = event_of(&refusals[0]);
         struct entry entry;
 
         text_copy(event.name, sizeof(event.name), names[i]);

@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Finds the server's name in the first bytes of a TCP stream: the SNI of a TLS ClientHello, or the
+ * Host of an HTTP/1 request. It takes a byte at a time and never looks back, so its result cannot
+ * depend on how the stream is split. Wherever a server might read another name, it says BAD.
+ *
+ * The unit tests and a fuzzer compile this same file for user space.
+ */
+#pragma once
+
+#include "bpf/abi.h"
+
+#define OPENING_BYTES_MAX 65536
+#define HELLO_BYTES_MAX 16384
+#define METHOD_LEN_MAX 64
+
+enum opening_result {
+    OPENING_MORE,
+    OPENING_NAME,  /* `name` is complete, which happens once; there is more to read */
+    OPENING_DONE,  /* it held exactly one name, which is complete */
+    OPENING_OTHER, /* neither TLS nor HTTP/1 */
+    OPENING_BAD,
+};
+
+enum opening_state {
+    AT_START,
+    /* Each TLS state reads one number, after `skip` bytes. */
+    AT_HELLO_TYPE,
+    AT_HELLO_LEN,
+    AT_SESSION_LEN,
+    AT_CIPHERS_LEN,
+    AT_COMPRESSION_LEN,
+    AT_EXTENSIONS_LEN,
+    AT_EXTENSION_HEAD,
+    AT_NAME_LIST_LEN,
+    AT_NAME_HEAD,
+    AT_SNI,
+    /* HTTP. */
+    AT_BLANKS,
+    AT_METHOD,
+    AT_TARGET,
+    AT_SCHEME,
+    AT_AUTHORITY,
+    AT_AUTHORITY_PORT,
+    AT_REQUEST_LINE,
+    AT_FIELD_NAME,
+    AT_FIELD_VALUE,
+    AT_HOST_BLANKS,
+    AT_HOST,
+    AT_HOST_PORT,
+    AT_HOST_END,
+};
+
+/* Zeroed, it is at the start of a stream. */
+struct opening {
+    __u64 word;   /* the last bytes read, the latest lowest */
+    __u32 offset; /* bytes read */
+    __u32 count;  /* of them, in the present field */
+    __u32 skip, record_left, hello_left, extension_left;
+    __u32 sent; /* for the packet hook: bytes let through */
+    __u8 state;
+    __u8 record_at; /* in a record's five-byte header */
+    __u8 name_len, name_at;
+    bool has_name, has_host;
+    bool is_http, is_connect, has_lower_case, has_path, is_absolute, is_odd;
+    bool after_cr;
+    bool diverged; /* for the packet hook: `name` is no prefix of the name that admitted the flow */
+    __u8 unused[6];
+    char name[256]; /* lower case, without a trailing dot once complete */
+};
+
+_Static_assert(sizeof(struct opening) == 312, "pinned layout");
+
+SHARED __u8 to_lower(__u8 c)
+{
+    return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c;
+}
+
+SHARED bool is_digit(__u8 c)
+{
+    return c >= '0' && c <= '9';
+}
+
+SHARED bool is_blank(__u8 c)
+{
+    return c == ' ' || c == '\t';
+}
+
+/* These two take lower case. */
+SHARED bool is_name_char(__u8 c)
+{
+    return (c >= 'a' && c <= 'z') || is_digit(c) || c == '-' || c == '_' || c == '.';
+}
+
+/* Wider than RFC 9110's token, as servers are. */
+SHARED bool is_token_char(__u8 c)
+{
+    return c > ' ' && c < 0x7f && c != ':';
+}
+
+SHARED enum opening_result opening_enter(struct opening *o, enum opening_state state)
+{
+    o->state = state;
+    o->word = 0;
+    o->count = 0;
+    return OPENING_MORE;
+}
+
+/* Whether the last bytes read are part of a name that cannot be judged yet. */
+SHARED bool opening_is_in_name(const struct opening *o)
+{
+    return !o->has_name && o->name_at > 0 &&
+           (o->state == AT_SNI || o->state == AT_AUTHORITY || o->state == AT_HOST);
+}
+
+/* Adds to the name; or, if a URI gave the name already, holds Host to it. */
+SHARED bool name_add(struct opening *o, __u8 c)
+{
+    __u8 at = o->name_at;
+
+    if (!is_name_char(c) || at > NAME_LEN_MAX)
+        return false;
+    o->name_at = at + 1;
+    if (o->has_name)
+        return at < o->name_len ? o->name[at] == (char)c : at == o->name_len && c == '.';
+    o->name[at] = (char)c;
+    return c != '.' || (at > 0 && o->name[(__u8)(at - 1)] != '.');
+}
+
+SHARED enum opening_result name_end(struct opening *o)
+{
+    __u8 len = o->name_at;
+
+    o->name_at = 0;
+    if (o->has_name)
+        return len >= o->name_len ? OPENING_MORE : OPENING_BAD;
+    if (len > 0 && o->name[(__u8)(len - 1)] == '.')
+        len--;
+    if (len == 0 || len > NAME_LEN_MAX)
+        return OPENING_BAD;
+    o->name_len = len;
+    o->has_name = true;
+    return OPENING_NAME;
+}
+
+#include "bpf/opening_http.h"
+#include "bpf/opening_tls.h"
+
+/* Reads the next byte. Not to be called again after DONE, OTHER or BAD. */
+SHARED enum opening_result opening_read(struct opening *o, __u8 c)
+{
+    if (o->state == AT_START)
+        o->state = c == TLS_HANDSHAKE || c == TLS_ALERT ? AT_HELLO_TYPE : AT_BLANKS;
+    /* Up to here a request line may still turn out to be some other protocol's first line. */
+    if (++o->offset > OPENING_BYTES_MAX)
+        return o->state >= AT_BLANKS && !o->is_http && !o->has_path && !o->is_absolute
+                   ? OPENING_OTHER
+                   : OPENING_BAD;
+    return o->state >= AT_BLANKS ? http_read(o, c) : tls_read(o, c);
+}
+
+/* Passes over up to `available` bytes whose values cannot matter, and returns how many. */
+SHARED __u32 opening_skip(struct opening *o, __u32 available)
+{
+    /* The last byte of a field is left to opening_read(), which notices the end of the hello. */
+    __u32 count = o->skip > 0 && o->record_at == 0 ? o->skip - 1 : 0;
+
+    if (count > o->record_left)
+        count = o->record_left;
+    if (count > available)
+        count = available;
+    o->skip -= count;
+    o->record_left -= count;
+    o->hello_left -= count;
+    o->offset += count;
+    return count;
+}

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The hooks. They are loaded once, and attached to each sandbox's cgroup. Linux 6.1 suffices. */
+#include "bpf/packet.h"
+#include "bpf/socket.h"
+
+char postern_license[] SEC("license") = "Dual MIT/GPL";
+
+/* The loader knows its programs on a cgroup by the "postern_" in their names. */
+#define ADDRESS_HOOK(name, action)                                                                 \
+    SEC("cgroup/" #name) int postern_##name(struct bpf_sock_addr *context)                         \
+    {                                                                                              \
+        return action;                                                                             \
+    }
+
+ADDRESS_HOOK(connect4, on_destination(context, false, CALL_CONNECT))
+ADDRESS_HOOK(connect6, on_destination(context, true, CALL_CONNECT))
+ADDRESS_HOOK(sendmsg4, on_destination(context, false, CALL_SENDMSG))
+ADDRESS_HOOK(sendmsg6, on_destination(context, true, CALL_SENDMSG))
+ADDRESS_HOOK(recvmsg4, on_peer_shown(context, false))
+ADDRESS_HOOK(recvmsg6, on_peer_shown(context, true))
+ADDRESS_HOOK(getpeername4, on_peer_shown(context, false))
+ADDRESS_HOOK(getpeername6, on_peer_shown(context, true))
+
+SEC("cgroup/sock_create") int postern_socket(struct bpf_sock *sk)
+{
+    return on_socket(sk);
+}
+
+SEC("cgroup_skb/egress") int postern_egress(struct __sk_buff *skb)
+{
+    return on_packet(skb);
+}
