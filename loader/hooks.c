@@ -1,0 +1,93 @@
+#include "loader/hooks.h"
+
+#include <bpf/bpf.h>
+
+#define PROGRAMS_PER_HOOK_MAX 64 /* the kernel's limit */
+
+/* A descriptor if the program is Postern's, of whatever version; else -ENOENT. */
+static int open_if_ours(uint32_t id)
+{
+    struct bpf_prog_info info = {0};
+    uint32_t len = sizeof(info);
+    AUTO_FD int fd = bpf_prog_get_fd_by_id(id);
+
+    if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &len) < 0)
+        return -errno;
+    return text_starts_with(info.name, "postern_") ? take_fd(&fd) : -ENOENT;
+}
+
+/* Postern's program on this hook of the cgroup itself, or -ENOENT. */
+static int find_attached(int cgroup, int attach_type)
+{
+    uint32_t ids[PROGRAMS_PER_HOOK_MAX], count = COUNT(ids);
+    int found = bpf_prog_query(cgroup, attach_type, 0, NULL, ids, &count);
+
+    if (found < 0)
+        return found;
+    found = -ENOENT;
+    for (uint32_t i = 0; i < count && found == -ENOENT; i++)
+        found = open_if_ours(ids[i]);
+    return found;
+}
+
+static int attach(const struct kernel *kernel, int cgroup, enum hook hook)
+{
+    int type = kernel->programs[hook].attach_type;
+    AUTO_FD int old = find_attached(cgroup, type);
+    LIBBPF_OPTS(bpf_prog_attach_opts, options, .flags = BPF_F_ALLOW_MULTI);
+
+    if (old < 0 && old != -ENOENT)
+        return old;
+    if (old >= 0) {
+        options.flags |= BPF_F_REPLACE;
+        options.replace_prog_fd = old;
+    }
+    return bpf_prog_attach_opts(kernel->programs[hook].fd, cgroup, type, &options);
+}
+
+int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config)
+{
+    return bpf_map_update_elem(kernel->sandboxes, &config->id, config, BPF_ANY);
+}
+
+int hooks_attach(const struct kernel *kernel, int cgroup, const struct sandbox_config *config)
+{
+    int err = attach(kernel, cgroup, 0);
+
+    if (!err)
+        err = hooks_configure(kernel, config);
+    for (int hook = 1; hook < HOOK_COUNT && !err; hook++)
+        err = attach(kernel, cgroup, hook);
+    return err;
+}
+
+int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id)
+{
+    for (int hook = HOOK_COUNT - 1; hook >= 0; hook--) {
+        int type = kernel->programs[hook].attach_type;
+        AUTO_FD int fd = find_attached(cgroup, type);
+        int err = fd < 0 ? fd : bpf_prog_detach2(fd, cgroup, type);
+
+        if (err && err != -ENOENT)
+            return err;
+    }
+    /* Storage survives the programs. */
+    bpf_map_update_elem(kernel->sandboxes, &id, &(struct sandbox_config){0}, BPF_ANY);
+    return 0;
+}
+
+void hooks_each_config(const struct kernel *kernel,
+                       void (*visit)(const struct sandbox_config *config, void *arg), void *arg)
+{
+    /* The walk breaks off if its cgroup goes. It starts again, so `visit` may see one twice. */
+    for (bool whole = false; !whole;) {
+        struct sandbox_config config;
+        uint64_t id = 0;
+        const uint64_t *after = NULL;
+
+        for (; bpf_map_get_next_key(kernel->sandboxes, after, &id) == 0; after = &id)
+            if (bpf_map_lookup_elem(kernel->sandboxes, &id, &config) == 0 && config.id == id)
+                visit(&config, arg);
+        whole = !after || bpf_map_lookup_elem(kernel->sandboxes, after, &config) == 0;
+    }
+}

@@ -1,0 +1,16 @@
+/*
+ * The programs on one cgroup. They are attached without links, so that they live as long as the
+ * cgroup, whatever becomes of the daemon or of the BPF filesystem.
+ */
+#pragma once
+
+#include "loader/kernel.h"
+
+/* Attaches every hook, or swaps it with no gap for one that an earlier daemon attached. */
+int hooks_attach(const struct kernel *kernel, int cgroup, const struct sandbox_config *config);
+int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id);
+/* One atomic step. -ENOENT if the cgroup never had these maps' programs. */
+int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config);
+/* Calls `visit` for each cgroup that these maps enforce. */
+void hooks_each_config(const struct kernel *kernel,
+                       void (*visit)(const struct sandbox_config *config, void *arg), void *arg);

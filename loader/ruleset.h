@@ -1,0 +1,28 @@
+/* A policy in the kernel's form. It is written whole under a new id before anything points to it.
+ */
+#pragma once
+
+#include "loader/kernel.h"
+#include "policies/policy.h"
+
+/* A hosts entry, granted for as long as the ruleset lasts. */
+struct host {
+    char *name;
+    struct addr addr;
+};
+
+struct ruleset {
+    uint64_t id;
+    struct policy policy;
+    struct host *hosts;
+    size_t host_count;
+};
+
+void ruleset_free(struct ruleset *ruleset);
+/* On failure nothing of it is left in the maps. */
+int ruleset_write(const struct kernel *kernel, const struct ruleset *ruleset);
+void ruleset_delete(const struct kernel *kernel, const struct ruleset *ruleset);
+/* Points `config` to it. */
+void ruleset_configure(const struct ruleset *ruleset, struct sandbox_config *config);
+/* Deletes what a crash left behind: every ruleset whose tag `is_live` does not know. */
+void ruleset_prune(const struct kernel *kernel, bool (*is_live)(uint32_t tag));
