@@ -183,11 +183,12 @@ static int spawn_daemon(int log)
     return run_detached(daemon, (char *[]){"postern", "daemon", "--background", NULL}, log);
 }
 
-/* Quotes what the daemon wrote since `start`. */
+/* Quotes the end of what the daemon wrote since `start`. */
 static int explain_failed_start(int log, off_t start, struct error *error)
 {
     char said[768] = "";
-    ssize_t len = pread(log, said, sizeof(said) - 1, start);
+    off_t tail = lseek(log, 0, SEEK_END) - (off_t)sizeof(said) + 1;
+    ssize_t len = pread(log, said, sizeof(said) - 1, tail > start ? tail : start);
 
     while (len > 0 && said[len - 1] == '\n')
         said[--len] = '\0';

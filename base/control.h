@@ -7,6 +7,8 @@
 #include "base/json.h"
 
 #define CONTROL_MESSAGE_MAX (128U << 20)
+/* How the error for an unknown name begins. */
+#define CONTROL_NO_SANDBOX "no sandbox "
 
 /* {"op": op} */
 json_object *control_request(const char *op);

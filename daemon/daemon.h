@@ -1,0 +1,30 @@
+/* What the parts of the daemon share. It has one thread, and one event loop. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/resolver_link.h"
+#include "loader/kernel.h"
+
+struct daemon {
+    struct config config; /* max_sandboxes is what the descriptor limit holds */
+    struct kernel kernel;
+    struct event_base *loop;
+    struct dns_counters *counters; /* written by the resolver */
+    uint32_t slot_count;           /* in `counters` */
+    uint64_t descriptor_limit;
+    uint64_t events_dropped; /* by the daemon itself */
+    uint64_t aborted;        /* connections */
+    uint64_t resolver_restarts;
+};
+
+extern struct daemon postern;
+
+/* Calls `on_ready` whenever `fd` can be read. */
+struct event *daemon_watch(int fd, event_callback_fn on_ready, void *arg);
+/* Calls `on_time` once, in place of any call still pending. *timer starts as NULL. */
+void daemon_after(struct event **timer, uint64_t ns, event_callback_fn on_time, void *arg);
+void daemon_drop_event(struct event **event);
+
+/* For the parameters that libevent passes and most callbacks do not need. */
+#define UNUSED __attribute__((unused))

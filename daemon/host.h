@@ -1,0 +1,14 @@
+/* What the resolver needs to know of the host, followed as it changes. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* Reads the `upstream` key. */
+int host_configure(struct error *error);
+int host_start(struct error *error);
+/* Returns how many there are. */
+size_t host_upstreams(struct endpoint servers[LINK_UPSTREAMS_MAX]);
+/* The caller frees them. */
+struct addr *host_addresses(size_t *count);
+/* Reads resolv.conf again: a mount over it gives no notice. */
+void host_refresh(void);

@@ -1,0 +1,212 @@
+/* postern-daemon, which `postern daemon` runs. Ending it, in any way, detaches nothing. */
+#include <fcntl.h>
+#include <getopt.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "base/cgroup.h"
+#include "base/file.h"
+#include "base/paths.h"
+#include "daemon/events.h"
+#include "daemon/host.h"
+#include "daemon/reattach.h"
+#include "daemon/resolver.h"
+#include "daemon/restore.h"
+#include "daemon/server.h"
+#include "daemon/watch.h"
+#include "policies/bounds.h"
+
+#define DESCRIPTORS_WANTED (1U << 20)
+#define DESCRIPTORS_OWN 192
+#define DESCRIPTORS_PER_SANDBOX 4
+#define LOCK_WAITS 100
+#define LOCK_WAIT_US 10000
+
+static bool in_background;
+
+static int apply_settings(char **settings, struct error *error)
+{
+    for (; *settings; settings++) {
+        struct config before = postern.config;
+
+        if (config_set(&postern.config, *settings, error))
+            return fail(error, -EINVAL, "--set %s", error->text);
+        if (postern.config.runtime != before.runtime ||
+            postern.config.permit_capabilities != before.permit_capabilities)
+            return fail(error, -EINVAL,
+                        "--set '%s': postern-runc reads this key, and only from " PATH_CONFIG,
+                        *settings);
+    }
+    return 0;
+}
+
+static int configure(int argc, char **argv, struct error *error)
+{
+    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
+                                            {"set", required_argument, NULL, 's'},
+                                            {"background", no_argument, NULL, 'b'},
+                                            {0}};
+    AUTO_FREE char **settings = xcalloc((size_t)argc, sizeof(*settings));
+    AUTO(bounds_free) struct bounds bounds = {0};
+    const char *path = NULL;
+
+    for (int option, count = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (option == '?')
+            return fail(error, -EINVAL, "see `postern daemon --help`");
+        if (option == 'c')
+            path = optarg;
+        if (option == 's')
+            settings[count++] = optarg;
+        in_background |= option == 'b';
+    }
+    config_init(&postern.config);
+    if (config_read(&postern.config, path, error) || apply_settings(settings, error) ||
+        bounds_read(&bounds, &postern.config, error) || host_configure(error))
+        return -EINVAL;
+    return 0;
+}
+
+/* The parent exits once the child says that it is ready, or fails if the child ends first. */
+static int detach_from_caller(void)
+{
+    int ends[2];
+    char byte = 0;
+    pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+
+    if (child < 0)
+        return -errno;
+    if (child > 0) {
+        close(ends[1]);
+        _exit(read(ends[0], &byte, 1) == 1 ? STATUS_OK : STATUS_FAILED);
+    }
+    close(ends[0]);
+    setsid();
+    return ends[1];
+}
+
+static void announce_ready(int caller)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    AUTO_FD int fd = path ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+
+    if (caller >= 0) {
+        file_write_fd(caller, "", 1);
+        close(caller);
+    }
+    if (fd < 0 || !text_copy(address.sun_path, sizeof(address.sun_path), path))
+        return;
+    if (path[0] == '@')
+        address.sun_path[0] = '\0';
+    sendto(fd, "READY=1", strlen("READY=1"), MSG_NOSIGNAL, (struct sockaddr *)&address,
+           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+}
+
+/* The lock is held until the process ends. One that was just killed may hold it a moment more. */
+static int lock(struct error *error)
+{
+    int err = file_make_dirs(PATH_RUN, 0700);
+    int fd = err ? -1 : open(PATH_LOCK, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        return fail_errno(error, err ? err : -errno, "cannot open " PATH_LOCK);
+    for (int waits = 0; lockf(fd, F_TLOCK, 0) < 0; waits++) {
+        if (waits == LOCK_WAITS)
+            return fail(error, -EBUSY, "another daemon runs; its pid is in " PATH_LOCK);
+        usleep(LOCK_WAIT_US);
+    }
+    if (ftruncate(fd, 0) < 0 || dprintf(fd, "%d\n", getpid()) < 0)
+        return fail_errno(error, -errno, "cannot write " PATH_LOCK);
+    return 0;
+}
+
+/* The resolver holds the same sockets, and keeps an eighth of the limit for queries under way. */
+static void budget_descriptors(void)
+{
+    struct rlimit limit = {DESCRIPTORS_WANTED, DESCRIPTORS_WANTED};
+    uint32_t *max = &postern.config.dns.max_sandboxes;
+
+    if (setrlimit(RLIMIT_NOFILE, &limit) < 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+    postern.descriptor_limit = limit.rlim_cur;
+    uint64_t usable = limit.rlim_cur - limit.rlim_cur / 8;
+    uint64_t room =
+        usable > DESCRIPTORS_OWN ? (usable - DESCRIPTORS_OWN) / DESCRIPTORS_PER_SANDBOX : 0;
+
+    if (room < *max) {
+        say("the limit of %llu descriptors holds %u sandboxes", (unsigned long long)limit.rlim_cur,
+            (unsigned)room);
+        *max = (uint32_t)room;
+    }
+    size_t waiting = restore_count();
+
+    postern.slot_count = waiting > *max ? (uint32_t)waiting : *max;
+}
+
+static int check_host(struct error *error)
+{
+    if (geteuid() != 0)
+        return fail(error, -EPERM, "the daemon needs root; use sudo");
+    if (!cgroup_mount())
+        return fail(error, -ENOSYS,
+                    "no cgroup v2 file system is mounted, so nothing can be confined");
+    return 0;
+}
+
+static int start(struct error *error)
+{
+    int err = check_host(error);
+
+    if (err || (err = lock(error)) || (err = kernel_open(&postern.kernel, error)))
+        return err;
+    budget_descriptors();
+    postern.loop = must(event_base_new());
+    if ((err = eventlog_open(postern.config.log_max_bytes, error)) || (err = host_start(error)) ||
+        (err = watch_start(error)) || (err = resolver_start(error)) ||
+        (err = restore_serve(error)) || (err = events_start(error)) || (err = server_start(error)))
+        return err;
+    restore_finish();
+    reattach_restart();
+    malloc_trim(0);
+    return 0;
+}
+
+static void on_stop(int number UNUSED, short what UNUSED, void *arg UNUSED)
+{
+    event_base_loopbreak(postern.loop);
+}
+
+int main(int argc, char **argv)
+{
+    struct error error = {""};
+
+    umask(077);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    if (configure(argc, argv, &error)) {
+        say("%s", error.text);
+        return STATUS_USAGE;
+    }
+    int caller = in_background ? detach_from_caller() : -1;
+
+    if (in_background && caller < 0 ? fail_errno(&error, caller, "cannot fork") : start(&error)) {
+        say("%s", error.text);
+        return STATUS_FAILED;
+    }
+    evsignal_add(must(evsignal_new(postern.loop, SIGTERM, on_stop, NULL)), NULL);
+    evsignal_add(must(evsignal_new(postern.loop, SIGINT, on_stop, NULL)), NULL);
+    announce_ready(caller);
+    event_base_dispatch(postern.loop);
+    events_drain();
+    unlink(PATH_CONTROL);
+    if (sandbox_count > 0)
+        say("stopping; %zu sandboxes stay enforced, without DNS", sandbox_count);
+    return STATUS_OK;
+}

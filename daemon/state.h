@@ -1,0 +1,18 @@
+/*
+ * A file per sandbox under PATH_STATE, named by its cgroup id. It is written before the kernel is
+ * told, so a restart always finishes a change and never undoes one. docs/architecture.md has the
+ * format.
+ */
+#pragma once
+
+#include "base/json.h"
+
+#define STATE_FORMAT 1
+
+int state_save(uint64_t id, const char *record);
+/* -EPROTO for a newer format, -EBADMSG for damage. */
+int state_load(uint64_t id, json_object **record, struct error *error);
+int state_parse(const char *text, size_t len, json_object **record, struct error *error);
+void state_remove(uint64_t id);
+/* The ids that have a file, in ascending order. */
+int state_list(uint64_t **ids, size_t *count);
