@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "base/control.h"
+#include "engines/engine.h"
 #include "policies/sources.h"
 
 #define OPTIONS_MAX 24
@@ -69,20 +70,43 @@ int cli_read_policy(json_object *sources, json_object *request)
     return STATUS_USAGE;
 }
 
+static int report(int status, const struct error *error, json_object *answer, json_object **reply)
+{
+    json_object *warnings = json_get(answer, "warnings", json_type_array);
+
+    if (status != STATUS_OK)
+        say("%s", error->text);
+    for (size_t i = 0; i < json_count(warnings); i++)
+        say("warning: %s", json_object_get_string(json_at(warnings, i)));
+    if (reply && status == STATUS_OK)
+        *reply = json_object_get(answer);
+    return status;
+}
+
 int cli_call(json_object *request, int fd, json_object **reply)
 {
     AUTO_JSON json_object *answer = NULL;
     struct error error;
     int status = control_call(request, fd, &answer, &error);
-    json_object *warnings = json_get(answer, "warnings", json_type_array);
 
-    if (status != STATUS_OK) {
-        say("%s", error.text);
-        return status;
+    return report(status, &error, answer, reply);
+}
+
+int cli_call_about(const char *name, json_object *request, json_object **reply)
+{
+    AUTO_JSON json_object *answer = NULL;
+    AUTO_FREE char *id = NULL;
+    struct error error;
+
+    json_set_text(request, "name", name);
+    int status = control_call(request, -1, &answer, &error);
+
+    if (status && text_starts_with(error.text, CONTROL_NO_SANDBOX) &&
+        engine_container_id(name, &id) == 0) {
+        json_set_text(request, "name", id);
+        status = control_call(request, -1, &answer, &error);
+        if (status && text_starts_with(error.text, CONTROL_NO_SANDBOX))
+            fail(&error, 0, "the container '%s' is not confined, or does not run", name);
     }
-    for (size_t i = 0; i < json_count(warnings); i++)
-        say("warning: %s", json_object_get_string(json_at(warnings, i)));
-    if (reply)
-        *reply = TAKE(answer);
-    return STATUS_OK;
+    return report(status, &error, answer, reply);
 }

@@ -49,3 +49,5 @@ int cli_usage(const char *format, ...) PRINTF(1);
 int cli_read_policy(json_object *sources, json_object *request);
 /* control_call(), with its error and the reply's "warnings" printed. */
 int cli_call(json_object *request, int fd, json_object **reply);
+/* cli_call() about the sandbox NAME, which may also be what its container is called by now. */
+int cli_call_about(const char *name, json_object *request, json_object **reply);

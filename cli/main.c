@@ -3,6 +3,15 @@
 
 /* clang-format off */
 #define COMMANDS(X) \
+    X(run) \
+    X(attach) \
+    X(detach) \
+    X(update) \
+    X(allow) \
+    X(revoke) \
+    X(reload) \
+    X(list) \
+    X(show) \
     X(check) \
     X(presets) \
     X(log) \

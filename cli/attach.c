@@ -1,0 +1,115 @@
+#include <fcntl.h>
+
+#include "base/cgroup.h"
+#include "base/control.h"
+#include "base/hosts.h"
+#include "cli/cli.h"
+#include "engines/engine.h"
+
+struct target {
+    const char *container, *cgroup, *netns, *name;
+};
+
+static int open_netns_of(pid_t pid, void *netns)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%d/ns/net", pid);
+
+    *(int *)netns = open(path, O_RDONLY | O_CLOEXEC);
+    return *(int *)netns >= 0;
+}
+
+static int open_netns(const char *given, int cgroup, json_object *request)
+{
+    int netns = -1;
+
+    if (!given && cgroup_each_pid(cgroup, open_netns_of, &netns) > 0)
+        return netns;
+    if (!given)
+        return open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    AUTO_FREE char *absolute = realpath(given, NULL);
+
+    json_set_text(request, "netns_path", absolute ? absolute : given);
+    return open(given, O_RDONLY | O_CLOEXEC);
+}
+
+static int attach_cgroup(const struct target *target, json_object *request)
+{
+    AUTO_FD int cgroup = cgroup_open(target->cgroup);
+    uint64_t id = 0;
+
+    if (cgroup < 0 || cgroup_id(cgroup, &id)) {
+        say("%s: %s", target->cgroup,
+            cgroup == -EMEDIUMTYPE ? "not a cgroup v2 directory" : strerror(-cgroup));
+        return STATUS_FAILED;
+    }
+    AUTO_FD int netns = open_netns(target->netns, cgroup, request);
+    json_object *hosts = json_set(request, "hosts", json_new_array());
+
+    if (netns < 0) {
+        say("%s: %s", target->netns ? target->netns : "the network namespace", strerror(errno));
+        return STATUS_FAILED;
+    }
+    /* The cgroup's processes may be able to write any hosts file; this much needs none. */
+    hosts_add_text(hosts, "127.0.0.1 localhost\n::1 localhost\n");
+    json_set_text(request, "kind", "cgroup");
+    json_set_id(request, "cgroup_id", id);
+    json_set_flag(request, "fresh", !cgroup_is_populated(cgroup));
+    return cli_call(request, netns, NULL);
+}
+
+static int check_usage(const struct target *target, int extra_operands)
+{
+    if (extra_operands > 0 || !target->container == !target->cgroup)
+        return cli_usage("name one container, or give --cgroup");
+    if (target->cgroup && !target->name)
+        return cli_usage("--cgroup needs --name");
+    if (target->netns && !target->cgroup)
+        return cli_usage("--netns goes with --cgroup");
+    return STATUS_OK;
+}
+
+static int run(int argc, char **argv)
+{
+    static const struct option options[] = {POLICY_OPTIONS,
+                                            {"cgroup", required_argument, NULL, 'c'},
+                                            {"netns", required_argument, NULL, 'e'},
+                                            {"name", required_argument, NULL, 'n'},
+                                            {0}};
+    AUTO_JSON json_object *sources = json_new_array();
+    AUTO_JSON json_object *request = control_request("attach");
+    struct target target = {0};
+    struct error error;
+
+    for (int option; (option = cli_option(argc, argv, options, sources)) != -1;)
+        *(option == 'c' ? &target.cgroup : option == 'e' ? &target.netns : &target.name) = optarg;
+    target.container = argv[optind];
+    int status = check_usage(&target, argc - optind - 1);
+
+    if (status || (status = cli_read_policy(sources, request)))
+        return status;
+    json_set_text(request, "name", target.name);
+    if (control_start_daemon(&error))
+        status = STATUS_FAILED;
+    else if (target.cgroup)
+        return attach_cgroup(&target, request);
+    else
+        status = engine_attach(target.container, request, &error);
+    if (status)
+        say("%s", error.text);
+    return status;
+}
+
+const struct command command_attach = {
+    .name = "attach",
+    .summary = "Confine a running container, or any cgroup",
+    .help = "Usage: postern attach CONTAINER [POLICY] [--name NAME]\n"
+            "       postern attach --cgroup DIR [--netns FILE] --name NAME [POLICY]\n\n"
+            "Confines a running Docker or Podman container, or a cgroup and all below it. Open\n"
+            "connections that the policy refuses are aborted. With no policy, all is "
+            "refused.\n\n" POLICY_HELP "  --cgroup DIR     a cgroup v2 directory\n"
+            "  --netns FILE     its network namespace; else that of its processes, else yours\n"
+            "  --name NAME      the sandbox's name; else the container's\n\n"
+            "Example:\n"
+            "  sudo postern attach my-container --allow api.example.com:443\n",
+    .run = run,
+};

@@ -1,0 +1,152 @@
+#include "base/control.h"
+#include "cli/cli.h"
+#include "cli/table.h"
+
+static void add_fact(struct table *table, enum colour colour, const char *label, const char *value)
+{
+    if (!value)
+        return;
+    table_add(table, COLOUR_BOLD, "%s", label);
+    table_add(table, colour, "%s", value);
+}
+
+static void print_facts(json_object *sandbox)
+{
+    json_object *weak = json_get(sandbox, "weak_reasons", json_type_array);
+    json_object *sources = json_get(sandbox, "sources", json_type_array);
+    struct table table = {.columns = 2};
+
+    add_fact(&table, COLOUR_NONE, "Sandbox", json_get_text(sandbox, "name"));
+    add_fact(&table, COLOUR_NONE, "Kind", json_get_text(sandbox, "kind"));
+    add_fact(&table, COLOUR_NONE, "Container", json_get_text(sandbox, "container_id"));
+    add_fact(&table, COLOUR_NONE, "Cgroup", json_get_text(sandbox, "cgroup"));
+    add_fact(&table, COLOUR_NONE, "Mode", json_get_text(sandbox, "mode"));
+    for (size_t i = 0; i < json_count(sources); i++)
+        add_fact(&table, COLOUR_NONE, "File", json_get_text(json_at(sources, i), "file"));
+    for (size_t i = 0; i < json_count(weak); i++)
+        add_fact(&table, COLOUR_YELLOW, "Weak", json_text(json_at(weak, i)));
+    add_fact(&table, COLOUR_RED, "Damaged", json_get_text(sandbox, "damaged"));
+    table_finish(&table, stdout);
+}
+
+static void start_section(struct table *table, const char *const *headings)
+{
+    putchar('\n');
+    table_start(table, headings);
+}
+
+static void add_time_left(struct table *table, json_object *item)
+{
+    long long left = json_get_int(item, "expires_in", -1);
+
+    if (left < 0)
+        table_add(table, COLOUR_NONE, "with the sandbox");
+    else if (left < 120)
+        table_add(table, COLOUR_NONE, "in %llds", left);
+    else
+        table_add(table, COLOUR_NONE, "in %lldm", left / 60);
+}
+
+static void print_rules(json_object *rules)
+{
+    struct table table;
+
+    start_section(&table, (const char *[]){"RULE", NULL});
+    for (size_t i = 0; i < json_count(rules); i++)
+        table_add(&table, COLOUR_NONE, "%s", json_text(json_at(rules, i)));
+    if (json_count(rules) == 0)
+        table_add(&table, COLOUR_NONE, "(none: all is refused)");
+    table_finish(&table, stdout);
+}
+
+static void print_edits(json_object *edits)
+{
+    struct table table;
+
+    if (json_count(edits) == 0)
+        return;
+    start_section(&table, (const char *[]){"EDIT", "ENTRY", "ENDS", NULL});
+    for (size_t i = 0; i < json_count(edits); i++) {
+        const char *verb = json_get_text(json_at(edits, i), "allow") ? "allow" : "revoke";
+
+        table_add(&table, COLOUR_NONE, "%s", verb);
+        table_add(&table, COLOUR_NONE, "%s", json_get_text(json_at(edits, i), verb));
+        add_time_left(&table, json_at(edits, i));
+    }
+    table_finish(&table, stdout);
+}
+
+static void print_grants(json_object *grants)
+{
+    struct table table;
+
+    if (json_count(grants) == 0)
+        return;
+    start_section(&table, (const char *[]){"GRANT", "ADDRESS", "ENDS", NULL});
+    for (size_t i = 0; i < json_count(grants); i++) {
+        table_add(&table, COLOUR_NONE, "%s", json_get_text(json_at(grants, i), "name"));
+        table_add(&table, COLOUR_NONE, "%s", json_get_text(json_at(grants, i), "address"));
+        add_time_left(&table, json_at(grants, i));
+    }
+    table_finish(&table, stdout);
+}
+
+static void add_counters(struct table *table, const char *group, json_object *counters)
+{
+    if (!counters)
+        return;
+    json_object_object_foreach (counters, key, value) {
+        if (!json_object_is_type(value, json_type_int) || json_object_get_int64(value) == 0)
+            continue;
+        table_add(table, COLOUR_NONE, "%s%s", group, key);
+        table_add(table, COLOUR_NONE, "%s", json_object_get_string(value));
+    }
+}
+
+static void print_counters(json_object *counters)
+{
+    struct table table;
+
+    start_section(&table, (const char *[]){"COUNTER", "VALUE", NULL});
+    add_counters(&table, "refused: ", json_get(counters, "refused", json_type_object));
+    add_counters(&table, "audited: ", json_get(counters, "audited", json_type_object));
+    add_counters(&table, "", counters);
+    table_finish(&table, stdout);
+}
+
+static int run(int argc, char **argv)
+{
+    static const struct option options[] = {JSON_OPTION, {0}};
+    AUTO_JSON json_object *request = control_request("show");
+    AUTO_JSON json_object *sandbox = NULL;
+    bool as_json = false;
+
+    while (cli_option(argc, argv, options, NULL) != -1)
+        as_json = true;
+    if (argc - optind != 1)
+        return cli_usage("name one sandbox");
+    int status = cli_call_about(argv[optind], request, &sandbox);
+
+    if (status || as_json) {
+        if (sandbox)
+            json_print(sandbox);
+        return status;
+    }
+    print_facts(sandbox);
+    print_rules(json_get(sandbox, "rules", json_type_array));
+    print_edits(json_get(sandbox, "edits", json_type_array));
+    print_grants(json_get(sandbox, "grants", json_type_array));
+    print_counters(json_get(sandbox, "counters", json_type_object));
+    return STATUS_OK;
+}
+
+const struct command command_show = {
+    .name = "show",
+    .summary = "Show a sandbox's rules, grants and counters",
+    .help = "Usage: postern show NAME [--json]\n\n"
+            "Shows a sandbox's rules, its edits, the addresses that DNS answers have opened, and\n"
+            "the counters that are not zero.\n\n"
+            "Example:\n"
+            "  sudo postern show my-container\n",
+    .run = run,
+};
