@@ -17,6 +17,8 @@
     X(log) \
     X(learn) \
     X(assess) \
+    X(doctor) \
+    X(metrics) \
     X(reattach) \
     X(daemon)
 /* clang-format on */

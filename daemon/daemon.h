@@ -12,6 +12,7 @@ struct daemon {
     struct event_base *loop;
     struct dns_counters *counters; /* written by the resolver */
     uint32_t slot_count;           /* in `counters` */
+    uint32_t wanted_sandboxes;     /* max-sandboxes as it was configured */
     uint64_t descriptor_limit;
     uint64_t events_dropped; /* by the daemon itself */
     uint64_t aborted;        /* connections */

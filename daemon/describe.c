@@ -209,5 +209,6 @@ void describe_config(json_object *into)
         json_push_text(upstreams, text);
     }
     json_set_int(into, "max_sandboxes", postern.config.dns.max_sandboxes);
+    json_set_int(into, "wanted_sandboxes", postern.wanted_sandboxes);
     json_set_int(into, "descriptor_limit", (int64_t)postern.descriptor_limit);
 }

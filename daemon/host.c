@@ -41,22 +41,6 @@ static int add_server(struct servers *servers, const char *text)
     return err;
 }
 
-int host_configure(struct error *error)
-{
-    AUTO_FREE char *copy = postern.config.upstream ? xstrdup(postern.config.upstream) : NULL;
-
-    for (char *rest = copy; rest;) {
-        const char *word = strsep(&rest, " \t,");
-
-        if (*word && add_server(&upstreams, word))
-            return fail(error, -EINVAL,
-                        "upstream: '%s': give up to %d addresses, each as "
-                        "192.0.2.53, 192.0.2.53:5353 or [2001:db8::53]:5353",
-                        word, LINK_UPSTREAMS_MAX);
-    }
-    return 0;
-}
-
 static struct servers read_resolv_conf(void)
 {
     struct servers servers = {0};
@@ -74,6 +58,24 @@ static struct servers read_resolv_conf(void)
     if (servers.count == 0) /* as libc does */
         add_server(&servers, "127.0.0.1");
     return servers;
+}
+
+int host_configure(struct error *error)
+{
+    AUTO_FREE char *copy = postern.config.upstream ? xstrdup(postern.config.upstream) : NULL;
+
+    if (!copy)
+        upstreams = read_resolv_conf();
+    for (char *rest = copy; rest;) {
+        const char *word = strsep(&rest, " \t,");
+
+        if (*word && add_server(&upstreams, word))
+            return fail(error, -EINVAL,
+                        "upstream: '%s': give up to %d addresses, each as "
+                        "192.0.2.53, 192.0.2.53:5353 or [2001:db8::53]:5353",
+                        word, LINK_UPSTREAMS_MAX);
+    }
+    return 0;
 }
 
 /* The file is often a link, and replaced rather than written, so both directories are watched. */

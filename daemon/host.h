@@ -3,7 +3,7 @@
 
 #include "daemon/daemon.h"
 
-/* Reads the `upstream` key. */
+/* Reads the `upstream` key, or else resolv.conf. */
 int host_configure(struct error *error);
 int host_start(struct error *error);
 /* Returns how many there are. */

@@ -13,6 +13,8 @@
 #include "base/paths.h"
 #include "daemon/events.h"
 #include "daemon/host.h"
+#include "daemon/metrics.h"
+#include "daemon/probe.h"
 #include "daemon/reattach.h"
 #include "daemon/resolver.h"
 #include "daemon/restore.h"
@@ -26,7 +28,7 @@
 #define LOCK_WAITS 100
 #define LOCK_WAIT_US 10000
 
-static bool in_background;
+static bool in_background, only_probes;
 
 static int apply_settings(char **settings, struct error *error)
 {
@@ -49,6 +51,7 @@ static int configure(int argc, char **argv, struct error *error)
     static const struct option options[] = {{"config", required_argument, NULL, 'c'},
                                             {"set", required_argument, NULL, 's'},
                                             {"background", no_argument, NULL, 'b'},
+                                            {"probe", no_argument, NULL, 'p'},
                                             {0}};
     AUTO_FREE char **settings = xcalloc((size_t)argc, sizeof(*settings));
     AUTO(bounds_free) struct bounds bounds = {0};
@@ -62,6 +65,7 @@ static int configure(int argc, char **argv, struct error *error)
         if (option == 's')
             settings[count++] = optarg;
         in_background |= option == 'b';
+        only_probes |= option == 'p';
     }
     config_init(&postern.config);
     if (config_read(&postern.config, path, error) || apply_settings(settings, error) ||
@@ -139,11 +143,11 @@ static void budget_descriptors(void)
     uint64_t room =
         usable > DESCRIPTORS_OWN ? (usable - DESCRIPTORS_OWN) / DESCRIPTORS_PER_SANDBOX : 0;
 
-    if (room < *max) {
+    postern.wanted_sandboxes = *max;
+    if (room < *max && !only_probes)
         say("the limit of %llu descriptors holds %u sandboxes", (unsigned long long)limit.rlim_cur,
             (unsigned)room);
-        *max = (uint32_t)room;
-    }
+    *max = room < *max ? (uint32_t)room : *max;
     size_t waiting = restore_count();
 
     postern.slot_count = waiting > *max ? (uint32_t)waiting : *max;
@@ -173,6 +177,7 @@ static int start(struct error *error)
         return err;
     restore_finish();
     reattach_restart();
+    metrics_start();
     malloc_trim(0);
     return 0;
 }
@@ -190,7 +195,14 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
-    if (configure(argc, argv, &error)) {
+    int err = configure(argc, argv, &error);
+
+    if (only_probes) {
+        budget_descriptors();
+        probe_print(err ? error.text : NULL);
+        return STATUS_OK;
+    }
+    if (err) {
         say("%s", error.text);
         return STATUS_USAGE;
     }

@@ -6,6 +6,7 @@
 #include "daemon/events.h"
 #include "daemon/host.h"
 #include "daemon/lifecycle.h"
+#include "daemon/metrics.h"
 #include "daemon/reattach.h"
 #include "daemon/rules.h"
 #include "daemon/watch.h"
@@ -222,15 +223,23 @@ static int on_config(struct client *client, struct error *error UNUSED)
     return 0;
 }
 
+static int on_metrics(struct client *client, struct error *error UNUSED)
+{
+    AUTO_FREE char *text = metrics_format();
+
+    json_set_text(client->reply, "text", text);
+    return 0;
+}
+
 static int dispatch(struct client *client, struct error *error)
 {
     static const struct {
         const char *op;
         int (*handle)(struct client *client, struct error *error);
     } handlers[] = {
-        {"attach", on_attach}, {"detach", on_detach}, {"update", on_update},
-        {"allow", on_allow},   {"revoke", on_revoke}, {"list", on_list},
-        {"show", on_show},     {"sync", on_sync},     {"config", on_config},
+        {"attach", on_attach}, {"detach", on_detach},   {"update", on_update}, {"allow", on_allow},
+        {"revoke", on_revoke}, {"list", on_list},       {"show", on_show},     {"sync", on_sync},
+        {"config", on_config}, {"metrics", on_metrics},
     };
     const char *op = json_get_text(client->request, "op");
 

@@ -133,6 +133,7 @@ class _WebHandler(http.server.SimpleHTTPRequestHandler):
         if target := self.server.redirects.get(host + self.path):
             self.send_response(302)
             self.send_header("Location", target)
+            self.send_header("Content-Length", "0")
             self.end_headers()
         elif self.path == "/":
             body = f"hello from {host}\n".encode()

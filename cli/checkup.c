@@ -1,0 +1,202 @@
+/* What lies around Postern: DNS servers and container engines. None of it stops enforcement. */
+#include "cli/checkup.h"
+
+#include <stdarg.h>
+
+#include "base/addr.h"
+#include "base/file.h"
+#include "engines/api.h"
+#include "engines/engine.h"
+
+#define DNS_TRIES 2
+#define DNS_WAIT_S 1
+#define DNS_NXDOMAIN 3
+
+static const char *const statuses[] = {
+    [CHECKUP_PASS] = "pass", [CHECKUP_WARN] = "warn", [CHECKUP_FAIL] = "fail"};
+
+void checkup_add(json_object *checks, const char *name, enum checkup_status status, const char *fix,
+                 const char *format, ...)
+{
+    json_object *check = json_push(checks, json_new());
+    char detail[1024];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(detail, sizeof(detail), format, args);
+    va_end(args);
+    json_set_text(check, "name", name);
+    json_set_text(check, "status", statuses[status]);
+    json_set_text(check, "detail", detail);
+    json_set_text(check, "fix", status == CHECKUP_PASS ? NULL : fix);
+}
+
+bool checkup_has_status(json_object *check, enum checkup_status status)
+{
+    return strcmp(json_get_text(check, "status"), statuses[status]) == 0;
+}
+
+/* Asks for the root's SOA record, which names no site. Returns the reply's code. */
+static int ask_server(const char *server)
+{
+    uint64_t id = random_u64();
+    const uint8_t query[] = {id, id >> 8, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0, 1};
+    struct timeval wait = {.tv_sec = DNS_WAIT_S};
+    struct sockaddr_storage address;
+    struct endpoint endpoint;
+    uint8_t reply[4];
+
+    if (!server || endpoint_parse(server, 53, &endpoint) < 0)
+        return -EINVAL;
+
+    socklen_t len = endpoint_to_sockaddr(&endpoint, &address);
+    AUTO_FD int fd = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &wait, sizeof(wait)) < 0 ||
+        connect(fd, (struct sockaddr *)&address, len) < 0)
+        return -errno;
+    for (int tries = 0; tries < DNS_TRIES; tries++) {
+        ssize_t got =
+            send(fd, query, sizeof(query), 0) < 0 ? -1 : recv(fd, reply, sizeof(reply), 0);
+
+        if (got < 0 && errno != EAGAIN)
+            return -errno;
+        if (got == sizeof(reply) && memcmp(reply, query, 2) == 0)
+            return reply[3] & 0xf;
+    }
+    return -ETIMEDOUT;
+}
+
+void checkup_upstreams(json_object *checks, json_object *servers)
+{
+    static const char fix[] = "name a working server in /etc/resolv.conf, or as `upstream` in "
+                              "postern.conf";
+
+    for (size_t i = 0; i < json_count(servers); i++) {
+        const char *server = json_text(json_at(servers, i));
+        int code = ask_server(server);
+
+        if (code < 0)
+            checkup_add(checks, "upstream DNS", CHECKUP_WARN, fix, "%s: %s", server,
+                        strerror(-code));
+        else if (code != 0 && code != DNS_NXDOMAIN)
+            checkup_add(checks, "upstream DNS", CHECKUP_WARN, fix, "%s answers with error code %d",
+                        server, code);
+        else
+            checkup_add(checks, "upstream DNS", CHECKUP_PASS, fix, "%s answers", server);
+    }
+}
+
+static const char *find_runtime(json_object *info, const char **path)
+{
+    json_object *runtimes = json_get(info, "Runtimes", json_type_object);
+
+    if (!runtimes)
+        return NULL;
+    json_object_object_foreach (runtimes, name, runtime) {
+        *path = json_get_text(runtime, "path");
+        if (*path && text_ends_with(*path, "postern-runc"))
+            return name;
+    }
+    return NULL;
+}
+
+static char *runtime_fix(const char *socket)
+{
+    AUTO_FREE char *found = NULL;
+    const char *path = file_find_program("postern-runc", &found) == 0 ? found : "postern-runc";
+
+    if (strstr(socket, "podman"))
+        return xasprintf("add postern = [\"%s\"] under [engine.runtimes] in "
+                         "/etc/containers/containers.conf",
+                         path);
+    return xasprintf("add {\"runtimes\": {\"postern\": {\"path\": \"%s\"}}} to "
+                     "/etc/docker/daemon.json, and run `systemctl reload docker`",
+                     path);
+}
+
+static void check_engine(json_object *checks, const char *socket)
+{
+    AUTO_FREE char *fix = runtime_fix(socket);
+    AUTO_JSON json_object *info = NULL;
+    const char *path = NULL;
+    struct error error;
+
+    if (api_get(socket, "/info", &info, &error) < 0) {
+        checkup_add(checks, "runtime", CHECKUP_WARN, "start the engine, or set DOCKER_HOST", "%s",
+                    error.text);
+        return;
+    }
+
+    const char *name = find_runtime(info, &path);
+
+    if (!name)
+        checkup_add(checks, "runtime", CHECKUP_WARN, fix, "%s does not know postern-runc", socket);
+    else if (path[0] == '/' && access(path, X_OK) < 0)
+        checkup_add(checks, "runtime", CHECKUP_WARN, fix, "%s names %s, which cannot be run",
+                    socket, path);
+    else
+        checkup_add(checks, "runtime", CHECKUP_PASS, fix, "%s has --runtime %s", socket, name);
+}
+
+void checkup_runtime(json_object *checks)
+{
+    AUTO_JSON json_object *sockets = NULL;
+    struct error error;
+
+    if (api_sockets(&sockets, &error) < 0)
+        checkup_add(checks, "runtime", CHECKUP_WARN, "`postern run` works without an engine", "%s",
+                    error.text);
+    for (size_t i = 0; i < json_count(sockets); i++)
+        check_engine(checks, json_text(json_at(sockets, i)));
+}
+
+static json_object *sandbox_of(json_object *sandboxes, const char *container_id)
+{
+    for (size_t i = 0; i < json_count(sandboxes); i++) {
+        const char *id = json_get_text(json_at(sandboxes, i), "container_id");
+
+        if (id && container_id && strcmp(id, container_id) == 0)
+            return json_at(sandboxes, i);
+    }
+    return NULL;
+}
+
+/* Adds a check only for a container that is not well confined. */
+static void check_container(json_object *checks, const char *name, json_object *sandbox)
+{
+    const char *mode = json_get_text(sandbox, "mode");
+    AUTO_FREE char *fix = NULL;
+
+    if (!sandbox) {
+        fix = xasprintf("start it with --runtime postern, or run `postern attach %s POLICY`", name);
+        checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is not confined", name);
+    } else if (mode && strcmp(mode, "enforce") != 0) {
+        fix = xasprintf("give it an allowlist with `postern update %s POLICY`", name);
+        checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is in %s mode", name, mode);
+    } else if (json_get_flag(sandbox, "weak")) {
+        fix = xasprintf("start it with --runtime postern; `postern show %s` says why", name);
+        checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s could get past Postern", name);
+    }
+}
+
+void checkup_containers(json_object *checks, json_object *sandboxes)
+{
+    AUTO_JSON json_object *containers = NULL;
+    size_t before = json_count(checks);
+    struct error error;
+    int r = engine_list_running(&containers, &error);
+
+    if (r < 0 && r != -ENOENT)
+        checkup_add(checks, "containers", CHECKUP_WARN, "start the engine, or set DOCKER_HOST",
+                    "not checked: %s", error.text);
+    for (size_t i = 0; i < json_count(containers); i++) {
+        json_object *container = json_at(containers, i);
+
+        check_container(checks, json_get_text(container, "name"),
+                        sandbox_of(sandboxes, json_get_text(container, "id")));
+    }
+    if (r == 0 && json_count(checks) == before)
+        checkup_add(checks, "containers", CHECKUP_PASS, NULL, "%zu running, and none unconfined",
+                    json_count(containers));
+}

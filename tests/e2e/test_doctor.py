@@ -1,0 +1,101 @@
+"""`postern doctor`, on a sound host and on ones that lack something."""
+
+import json
+import shutil
+from pathlib import Path
+
+import dns.message
+import dns.rcode
+import pytest
+
+from lab import addresses as at
+from lab.engines import RUNTIME
+from lab.product import daemon_pid, postern
+from lab.system import BUILD, run
+
+
+def doctor(*wrapper, program="postern"):
+    """Returns what did not pass, by name. Only a failure may show in the exit status."""
+    result = run(*wrapper, program, "doctor", "--json", check=False)
+    report = json.loads(result.stdout)
+    troubles = [check for check in report["checks"] if check["status"] != "pass"]
+    failed = any(check["status"] == "fail" for check in troubles)
+    assert (result.returncode, report["can_enforce"]) == (failed, not failed)
+    assert all(check["fix"] for check in troubles)
+    found = {}
+    for check in troubles:
+        found.setdefault(check["name"], []).append("{status}: {detail}; {fix}".format(**check))
+    return found
+
+
+@pytest.fixture(autouse=True)
+def config():
+    path = Path("/etc/postern/postern.conf")
+    path.write_text("max-sandboxes = 100\n")
+    return path
+
+
+def test_a_sound_host_passes_and_is_left_unchanged(docker, upstream):
+    assert doctor() == {}
+    assert postern("doctor").stdout.endswith("This host can enforce.\n")
+    assert {query.type for query in upstream.queries} == {"SOA"}
+    assert daemon_pid() is None and not Path("/sys/fs/bpf/postern").exists()
+
+
+@pytest.mark.parametrize("wrapper, name, text", [
+    (("unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/fs/cgroup; exec "$@"', "-"),
+     "cgroup v2", "fail: not mounted"),
+    (("setpriv", "--bounding-set=-bpf,-sys_admin"), "BPF programs", "fail: not permitted"),
+    (("setpriv", "--bounding-set=-net_admin"), "socket abort", "warn: refused connections"),
+    (("prlimit", "--nofile=400", "setpriv", "--bounding-set=-sys_resource"), "descriptor limit",
+     "warn: 400 holds"),
+    (("env", "DOCKER_HOST=unix:///run/lab/none"), "runtime", "warn: cannot reach"),
+])
+def test_what_is_missing_is_named(wrapper, name, text):
+    assert doctor(*wrapper)[name][0].startswith(text)
+
+
+def test_a_bad_configuration_fails(config):
+    config.write_text("\nmax-grant = 1\n")
+    assert doctor()["configuration"][0].startswith(f"fail: {config}:2: 'max-grant = 1'")
+    assert "CANNOT enforce" in postern("doctor", check=False).stdout
+
+
+def test_half_an_installation_fails(tmp_path):
+    assert "installation" in doctor(program=shutil.copy(BUILD / "postern", tmp_path))
+
+
+def test_each_upstream_of_the_running_daemon_is_asked(daemon, upstream):
+    def refuse(query):
+        reply = dns.message.make_response(query.message)
+        reply.set_rcode(dns.rcode.REFUSED)
+        return reply
+
+    upstream.handler = refuse
+    daemon(upstream=f"{at.NSD4} {at.UPSTREAM6} {at.NSD4}:54")
+    refusing, closed = doctor()["upstream DNS"]
+    assert refusing.startswith(f"warn: [{at.UPSTREAM6}]:53 answers with error code 5")
+    assert closed.startswith(f"warn: {at.NSD4}:54: Connection refused")
+
+
+def test_sandboxes_without_a_daemon_are_a_warning(daemon, sandbox):
+    running = daemon()
+    sandbox()
+    running.stop()
+    assert "have no DNS" in doctor()["daemon"][0]
+
+
+def test_containers_that_are_not_well_confined_are_named(docker):
+    docker.start("good", "--runtime=postern")
+    docker.start("open", "--runtime=postern", "-eAGENT_ALLOWED_EGRESS=*")
+    docker.start("plain")
+    postern("attach", docker.start("late"))
+    assert sorted(text.split(";")[0] for text in doctor()["containers"]) == [
+        "warn: late could get past Postern", "warn: open is in unrestricted mode",
+        "warn: plain is not confined"]
+
+
+def test_a_runtime_entry_that_leads_nowhere_is_a_warning(docker):
+    hidden = ("unshare", "-m", "sh", "-c", f'mount --bind /dev/null {RUNTIME}; exec "$@"', "-")
+    (text,) = doctor(*hidden)["runtime"]
+    assert "cannot be run" in text and "daemon.json" in text
