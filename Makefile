@@ -27,6 +27,7 @@ archives = $(patsubst %,$(BUILD)/lib%.a,$(1))
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 .PHONY: all clean
+.SUFFIXES:
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:
@@ -63,7 +64,7 @@ $(foreach kind,obj asan fuzz,$(BUILD)/$(kind)/loader/kernel.o): $(BUILD)/postern
 
 # ---- The presets, as C strings. Their directory is a prerequisite so that a removal counts. ----
 
-$(BUILD)/presets.inc: policies/presets $(sort $(wildcard policies/presets/*.txt))
+$(BUILD)/presets.inc: policies/presets/. $(sort $(wildcard policies/presets/*.txt))
 	@mkdir -p $(@D)
 	for file in $(filter %.txt,$^); do \
 		echo "{\"$$(basename $$file .txt)\","; sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo '},'; \
@@ -126,7 +127,7 @@ export BUILD
 .PHONY: test fuzz demo lint lint-style
 
 test:
-	@tests/install-packages build lab lint fuzz test engines
+	@tests/install-packages build lab lint fuzz test engines package
 	@echo "Building and linting"
 	@$(MAKE) $(IN_PARALLEL) all lint unit-tests fuzzers
 	@$(GIVE_BACK)
@@ -160,6 +161,41 @@ $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
 	@touch $@
 
 # ---- Installing ----
+
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+# The programs find each other by these relative places: see file_find_program().
+BIN := $(DESTDIR)$(PREFIX)/bin
+LIBEXEC := $(DESTDIR)$(PREFIX)/libexec/postern
+MAN := $(DESTDIR)$(PREFIX)/share/man
+COMPLETION := $(DESTDIR)$(PREFIX)/share/bash-completion/completions/postern
+UNIT := $(DESTDIR)$(UNITDIR)/postern.service
+
+.PHONY: install uninstall deb
+
+install: all
+	install -D -t $(BIN) $(BUILD)/postern $(BUILD)/postern-runc
+	install -D -t $(LIBEXEC) $(BUILD)/postern-daemon $(BUILD)/postern-resolver
+	install -D -m 644 -t $(MAN)/man5 packaging/man/*.5
+	install -D -m 644 -t $(MAN)/man8 packaging/man/*.8
+	ln -sf postern.8 $(MAN)/man8/postern-runc.8
+	install -D -m 644 packaging/completion.bash $(COMPLETION)
+	sed 's|@BINDIR@|$(PREFIX)/bin|' packaging/postern.service.in | install -D -m 644 /dev/stdin $(UNIT)
+
+uninstall:
+	rm -f $(BIN)/postern $(BIN)/postern-runc $(COMPLETION) $(UNIT) \
+		$(MAN)/man8/postern.8 $(MAN)/man8/postern-runc.8 \
+		$(MAN)/man5/postern-policy.5 $(MAN)/man5/postern.conf.5
+	rm -rf $(LIBEXEC)
+	@echo "Running sandboxes stay confined until they end."
+
+# Built from a copy, since the packaging tools write in and above the tree that they are given.
+deb:
+	rm -rf $(BUILD)/deb
+	mkdir -p $(BUILD)/deb/source
+	cp -r $(filter-out tests build $(firstword $(subst /, ,$(BUILD))),$(wildcard *)) \
+		$(BUILD)/deb/source
+	cd $(BUILD)/deb/source && env -u BUILD -u MAKEFLAGS dpkg-buildpackage --build=binary --no-sign
+	@ls $(BUILD)/deb/postern_*.deb
 
 clean:
 	rm -rf $(BUILD)

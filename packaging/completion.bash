@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Bash completion for postern(8). Commands and options come from --help, so they cannot drift.
+
+# The first column of a table, without its heading.
+_postern_column() {
+    "$@" 2>/dev/null | awk 'NR > 1 { print $1 }'
+}
+
+_postern_choices() {
+    local postern=${words[0]} command=${words[1]}
+
+    if ((cword == 1)) || [[ $command = help ]]; then
+        "$postern" --help | awk '/^  [a-z]+  / { print $1 }'
+    elif [[ $cur = -* ]]; then
+        "$postern" "$command" --help 2>/dev/null | sed -nE 's/^  (--[a-z-]+).*/\1/p'
+        echo --help
+    elif [[ $cur = @* || $prev = --allow ]]; then
+        _postern_column "$postern" presets
+    else
+        case $command in
+        presets) _postern_column "$postern" presets | tr -d @ ;;
+        attach | assess) docker ps --format '{{.Names}}' 2>/dev/null ;;
+        allow | detach | learn | log | reload | revoke | show | update)
+            _postern_column "$postern" list
+            ;;
+        esac
+    fi
+}
+
+_postern() {
+    local cur prev words cword i
+    _init_completion -n @: || return
+
+    for ((i = 2; i < cword; i++)); do
+        if [[ ${words[1]} = run && ${words[i]} = -- ]]; then
+            _command_offset $((i + 1))
+            return
+        fi
+    done
+    case $prev in
+    --policy | --config | --netns) _filedir ;;
+    --cgroup) _filedir -d ;;
+    --user) mapfile -t COMPREPLY < <(compgen -u -- "$cur") ;;
+    --for | --name | --set | --since) ;;
+    *) mapfile -t COMPREPLY < <(compgen -W "$(_postern_choices)" -- "$cur") ;;
+    esac
+}
+
+complete -F _postern postern
