@@ -124,12 +124,12 @@ C_FILES := $(call find_files,-name '*.[ch]')
 TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 export BUILD
-.PHONY: test fuzz demo lint lint-style
+.PHONY: test fuzz demo bench lint lint-style
 
 test:
-	@tests/install-packages build lab lint fuzz test engines package
+	@tests/install-packages build lab lint fuzz test engines package bench
 	@echo "Building and linting"
-	@$(MAKE) $(IN_PARALLEL) all lint unit-tests fuzzers
+	@$(MAKE) $(IN_PARALLEL) all lint unit-tests fuzzers $(BUILD)/bench-load
 	@$(GIVE_BACK)
 	@tests/run $(UNIT_TESTS) $(FUZZERS) $(wildcard tests/e2e/test_*.py)
 
@@ -144,6 +144,15 @@ demo:
 	@$(MAKE) $(IN_PARALLEL) all
 	@$(GIVE_BACK)
 	@tests/lab/enter python3 -m lab.demo
+
+$(BUILD)/bench-load: $(call objects,obj,$(wildcard tests/bench/*.c))
+	$(CC) $(CFLAGS) $(LINKING) $(LDFLAGS) -o $@ $^ -lssl -lcrypto
+
+# BENCH holds options, such as BENCH="--rows dns --rounds 2".
+bench:
+	@tests/install-packages build lab bench
+	@$(MAKE) $(IN_PARALLEL) all $(BUILD)/bench-load
+	@tests/lab/enter python3 -m bench $(BENCH); status=$$?; $(GIVE_BACK); exit $$status
 
 lint: lint-style $(TIDIED)
 

@@ -1,0 +1,124 @@
+"""How the costs grow with the number of sandboxes. It comes last, and leaves its crowd behind."""
+
+import resource
+import statistics
+import time
+from typing import Callable
+
+from lab.process import Process
+from lab.product import end_process, postern_json
+
+from . import crowd, memory
+from .operations import time_set_up
+from .results import BASELINE, POSTERN, UNFILTERED, Result, Samples
+from .results import median_of, paired, ratio_of_medians
+from .rig import POOL_NAMES, Rig, dnsmasq_of, progress, set_up_baseline, set_up_postern
+from .traffic import CONNECT, SOCKET_LOADS, race_sockets
+
+SANDBOXES, WEIGHED_AT, BASELINES = 2000, 1000, 100
+STEPS = 10
+MEMORY, SET_UP = "Memory of all sandboxes (MiB)", "Setting up one more (ms)"
+CONNECTING = "TCP connect and close (× unfiltered)"
+
+
+def _socket_costs(rig: Rig) -> dict[str, Samples]:
+    return {title: race_sockets(rig, title, load, UNFILTERED, POSTERN)
+            for title, (load, _) in SOCKET_LOADS.items()}
+
+
+def _attach_costs(rig: Rig) -> list[float]:
+    return rig.interleave("One more", 40, {POSTERN: lambda: time_set_up(rig, POSTERN)})[POSTERN]
+
+
+def _plot_connect(rig: Rig, contestant: str, count: int) -> None:
+    samples = race_sockets(rig, f"{CONNECT} beside {count} sandboxes", SOCKET_LOADS[CONNECT][0],
+                           UNFILTERED, contestant, rounds=60)
+    rig.findings.plot(CONNECTING, contestant, count,
+                      statistics.median(paired(samples, contestant, UNFILTERED)))
+
+
+def _confine(rig: Rig, contestant: str, members: list[crowd.Member], step: int,
+             pids: Callable[[int], list[int]]) -> list[float]:
+    """Confines and uses them, `step` at a time. Returns the KiB per sandbox of each step."""
+    set_up = set_up_baseline if contestant == BASELINE else set_up_postern
+    sizes = []
+    for done in range(0, len(members), step):
+        progress(f"Confining with {contestant}: {done} of {len(members)}")
+        before = memory.in_all(pids(done))
+        times = [set_up(each) for each in members[done:done + step]]
+        crowd.visit(members[done:done + step])
+        sizes.append((memory.in_all(pids(done + step)) - before) / step)
+        rig.findings.plot(MEMORY, contestant, done + step, sum(sizes) * step / 1024)
+        rig.findings.plot(SET_UP, contestant, done + step, statistics.median(times))
+        if len(sizes) % 5 == 0:
+            _plot_connect(rig, contestant, done + step)
+    return sizes
+
+
+def _gather(first: int, end: int) -> list[crowd.Member]:
+    """Namespaces and cgroups are a container's cost, so they are made and used beforehand."""
+    members = []
+    for start in range(first, end, 250):
+        progress(f"Making namespaces: {start - first} of {end - first}")
+        members += crowd.gather(start, min(start + 250, end))
+    crowd.visit(members, confined=False)
+    return members
+
+
+def _weigh_baseline(rig: Rig) -> list[float]:
+    members = _gather(SANDBOXES, SANDBOXES + BASELINES)
+    _plot_connect(rig, BASELINE, 1)
+    sizes = _confine(rig, BASELINE, members, BASELINES // STEPS,
+                     lambda done: [dnsmasq_of(each) for each in members[:done]])
+    for each in members:
+        end_process(dnsmasq_of(each))
+    return sizes
+
+
+def _restarts(rig: Rig, members: list[crowd.Member]) -> list[float]:
+    def restart() -> float:
+        resolver = rig.daemon.resolver_pid()
+        rig.daemon.kill()
+        end_process(resolver)
+        time.sleep(0.5)
+        start = time.monotonic()
+        rig.daemon.start(wait=False)
+        took = asker.call(crowd.await_answers, socks) - start
+        crowd.visit(members[::100])
+        return took
+
+    with Process(lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))) as asker:
+        socks = asker.keep(crowd.open_sockets, members)
+        return rig.interleave("Restarts", 5, {POSTERN: restart})[POSTERN]
+
+
+def density(rig: Rig) -> None:
+    results = rig.findings.results
+    members = _gather(0, SANDBOXES)
+    alone, first_attach = _socket_costs(rig), _attach_costs(rig)
+    baseline_sizes = _weigh_baseline(rig)
+    _plot_connect(rig, POSTERN, 1)
+    sizes = _confine(rig, POSTERN, members, WEIGHED_AT // STEPS, lambda _: rig.postern_pids())
+    results.append(Result(
+        f"Memory per idle sandbox, kernel included, at {WEIGHED_AT:,}", "KiB",
+        {BASELINE: baseline_sizes, POSTERN: sizes[:STEPS]}, median_of(sizes[:STEPS]), " KiB",
+        at_most=32))
+
+    progress("Filling the grants")
+    crowd.visit(members, "all.pool.lab.test")
+    grants = sum(sandbox["grants"] for sandbox in postern_json("list"))
+    assert grants >= SANDBOXES * POOL_NAMES, f"only {grants} grants"
+    crowded = f"with {SANDBOXES:,} sandboxes and {SANDBOXES * POOL_NAMES:,} grants"
+    for title, samples in _socket_costs(rig).items():
+        figure = ratio_of_medians(*(paired(each, POSTERN, UNFILTERED)
+                                    for each in (samples, alone[title])))
+        results.append(Result(f"{title}, {crowded}", "µs", samples, figure, "× one sandbox",
+                              at_most=1.05))
+    last_attach = _attach_costs(rig)
+    results.append(Result(
+        f"`postern attach --cgroup`, {crowded}", "ms",
+        {POSTERN: last_attach, "first": first_attach},
+        ratio_of_medians(last_attach, first_attach), "× the first", at_most=1.0))
+    restarts = _restarts(rig, members)
+    results.append(Result(f"Restart until all answer DNS, {crowded}", "s", {POSTERN: restarts},
+                          median_of(restarts), " s", at_most=1.0))

@@ -1,0 +1,38 @@
+"""Reading memory use, in KiB."""
+
+import os
+import time
+from pathlib import Path
+
+from lab.system import run
+
+# The machine's totals, since cgroup v2 may have no memory controller. Stacks are in VmallocUsed.
+KERNEL = ("Slab", "Percpu", "VmallocUsed", "PageTables")
+
+
+def _fields(path: str) -> dict[str, list[str]]:
+    lines = (line.partition(":") for line in Path(path).read_text().splitlines())
+    return {key: value.split() for key, _, value in lines}
+
+
+def of_processes(pids: list[int], field: str) -> int:
+    return sum(int(_fields(f"/proc/{pid}/smaps_rollup")[field][0]) for pid in pids)
+
+
+def of_bpf_objects(pid: int) -> float:
+    """The maps and programs that a process holds."""
+    sizes = {}
+    for fd in os.listdir(f"/proc/{pid}/fdinfo"):
+        info = _fields(f"/proc/{pid}/fdinfo/{fd}")
+        if "memlock" in info:
+            sizes[str(info.get("map_id")), str(info.get("prog_id"))] = int(info["memlock"][0])
+    return sum(sizes.values()) / 1024
+
+
+def in_all(pids: list[int]) -> int:
+    """Only differences mean anything. The pause lets the kernel finish its deferred frees."""
+    time.sleep(0.3)
+    files = run("du", "--summarize", "--total", "/run/postern", "/var/log/postern").stdout
+    kernel = _fields("/proc/meminfo")
+    return (sum(int(kernel[key][0]) for key in KERNEL) + of_processes(pids, "Pss")
+            + int(files.split()[-2]))

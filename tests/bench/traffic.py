@@ -1,0 +1,69 @@
+"""What a filter costs the traffic that it allows, and its DNS."""
+
+import socket
+
+from lab.servers import certificate
+
+from .results import BASELINE, CONTROL, POSTERN, UNFILTERED, Result, Samples, median_of, paired
+from .rig import POOL_NAMES, Load, Rig, pick
+
+TCP, UDP = socket.SOCK_STREAM, socket.SOCK_DGRAM
+CONNECT = "TCP connect and close"
+# Title -> the load, and the most that it may cost.
+SOCKET_LOADS = {
+    CONNECT: (Load("connect", 256, 8000, TCP), 1.05),
+    "64-byte TCP send": (Load("tcp-send", 1000, 8000, TCP), 1.03),
+    "Bulk TCP, per 64 KiB": (Load("bulk", 300, 8000, TCP), 1.03),
+    "64-byte UDP sendto": (Load("udp-send", 1500, 8000, UDP), 1.06),
+}
+AT_A_TIME = 32
+
+
+def race_sockets(rig: Rig, title: str, load: Load, *names: str, rounds: int = 200) -> Samples:
+    """In microseconds."""
+    bursts = rig.race(title, rounds, rig.contestants(*names), load)
+    return pick(bursts, lambda burst: burst.each_ns / 1000)
+
+
+def _against_unfiltered(rig: Rig, title: str, load: Load, at_most: float) -> Samples:
+    samples = race_sockets(rig, title, load, UNFILTERED, CONTROL, BASELINE, POSTERN)
+    rig.findings.results.append(Result(
+        title, "µs", samples, median_of(paired(samples, POSTERN, UNFILTERED)), "× unfiltered",
+        at_most=at_most))
+    return samples
+
+
+def sockets(rig: Rig) -> None:
+    for title, (load, at_most) in SOCKET_LOADS.items():
+        _against_unfiltered(rig, title, load, at_most)
+
+
+def tls(rig: Rig) -> None:
+    load = Load("tls", 4, 443, TCP, ("api.lab.test", certificate().chain, certificate().key))
+    _against_unfiltered(rig, "TLS connection set-up", load, 1.05)
+
+
+def dns_load(cached: bool, at_a_time: int) -> Load:
+    if cached:
+        return Load("dns", 4000 if at_a_time > 1 else 1000, 53, None,
+                    ("pool.lab.test", POOL_NAMES, at_a_time), warm_up=POOL_NAMES)
+    return Load("dns", 1000, 53, None, ("cdn.lab.test", 0, at_a_time))
+
+
+def dns(rig: Rig) -> None:
+    def report(title: str, unit: str, samples: Samples, **target: float) -> None:
+        figure = median_of(paired(samples, POSTERN, BASELINE))
+        rig.findings.results.append(Result(title, unit, samples, figure, "× baseline", **target))
+
+    contestants = rig.contestants(BASELINE, POSTERN)
+    for kind, at_least in (("Cached", 1.3), ("Uncached", 1.0)):
+        title = f"{kind} DNS answers per CPU-second"
+        busy, single = (rig.race(f"{kind} DNS, {at_a_time} at a time", 40, contestants,
+                                 dns_load(kind == "Cached", at_a_time))
+                        for at_a_time in (AT_A_TIME, 1))
+        report(title, "k", pick(busy, lambda burst: 1e6 / burst.cpu_each_ns), at_least=at_least)
+        report(f"{title}, one query at a time", "k",
+               pick(single, lambda burst: 1e6 / burst.cpu_each_ns))
+        for bursts, how in ((busy, ""), (single, ", one query at a time")):
+            report(f"{kind} DNS, p99 latency{how}", "µs",
+                   pick(bursts, lambda burst: burst.p99_ns / 1000), at_most=1.0)
