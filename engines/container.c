@@ -1,8 +1,11 @@
 #include "engines/container.h"
 
 #include <fcntl.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "base/addr.h"
 #include "base/cgroup.h"
 #include "base/control.h"
 #include "base/hosts.h"
@@ -135,44 +138,72 @@ FILE *container_mount_table(const struct container *container)
     return fd < 0 ? NULL : must(fdopen(fd, "r"));
 }
 
-int container_sandbox(const struct container *container, json_object **shown, struct error *error)
+static json_object *show_sandbox(const char *name, struct error *error)
 {
-    AUTO_JSON json_object *list = control_request("list");
-    AUTO_JSON json_object *show = control_request("show");
+    AUTO_JSON json_object *request = control_request("show");
+    json_object *shown = NULL;
+
+    json_set_text(request, "name", name);
+    json_set_flag(request, "without_grants", true);
+    (void)control_call(request, -1, &shown, error);
+    return shown;
+}
+
+/* For a sandbox that `attach --cgroup` made, which knows no container's id. */
+static int find_by_cgroup(const struct container *container, json_object **shown,
+                          struct error *error)
+{
+    AUTO_JSON json_object *request = control_request("list");
     AUTO_JSON json_object *reply = NULL;
 
-    if (control_call(list, -1, &reply, error) != STATUS_OK)
+    if (control_call(request, -1, &reply, error) != STATUS_OK)
         return -ECOMM;
     json_object *sandboxes = json_get(reply, "sandboxes", json_type_array);
-    AUTO_FD int leaf = cgroup_open_of_pid(container->pid);
-    uint64_t leaf_id = 0;
 
-    /* By cgroup, not by name: the sandbox of an earlier start may still be listed. */
-    (void)cgroup_id(leaf, &leaf_id);
     for (size_t i = 0; i < json_count(sandboxes); i++) {
-        uint64_t id = json_get_id(json_at(sandboxes, i), "id");
-
-        if (id != container->cgroup_id && id != leaf_id)
+        if (json_get_id(json_at(sandboxes, i), "id") != container->cgroup_id)
             continue;
-        json_set_text(show, "name", json_get_text(json_at(sandboxes, i), "name"));
-        return control_call(show, -1, shown, error) == STATUS_OK ? 0 : -ECOMM;
+        *shown = show_sandbox(json_get_text(json_at(sandboxes, i), "name"), error);
+        return *shown ? 0 : -ECOMM;
     }
     return fail(error, -ENXIO, "container '%s' is not confined", container->name);
 }
 
-/* What Docker puts for "host-gateway", unless dockerd was given --host-gateway-ip. */
-static void add_host_gateway(const char *socket, const char *name, json_object *hosts)
+int container_sandbox(const struct container *container, json_object **shown, struct error *error)
 {
+    AUTO_JSON json_object *by_id = show_sandbox(container->id, error);
+    AUTO_FD int leaf = cgroup_open_of_pid(container->pid);
+    uint64_t id = json_get_id(by_id, "id"), leaf_id = container->cgroup_id;
+
+    /* The cgroup must match too: the sandbox of an earlier start may still be there. */
+    (void)cgroup_id(leaf, &leaf_id);
+    if (id != container->cgroup_id && id != leaf_id)
+        return find_by_cgroup(container, shown, error);
+    *shown = TAKE(by_id);
+    return 0;
+}
+
+/*
+ * Docker means the default bridge's address, unless dockerd has --host-gateway-ip. Its API leaves
+ * that address out when it has only just made the bridge, so the kernel is asked.
+ */
+static void add_host_gateway(const char *engine, const char *name, json_object *hosts)
+{
+    AUTO_FD int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     AUTO_JSON json_object *network = NULL;
+    struct ifreq interface = {0};
+    struct endpoint address;
     struct error ignored;
+    char text[ADDR_TEXT_SIZE];
 
-    (void)api_get(socket, "/networks/bridge", &network, &ignored);
-    json_object *ranges =
-        json_get(json_get(network, "IPAM", json_type_object), "Config", json_type_array);
+    (void)api_get(engine, "/networks/bridge", &network, &ignored);
+    const char *bridge = json_get_text(json_get(network, "Options", json_type_object),
+                                       "com.docker.network.bridge.name");
 
-    for (size_t i = 0; i < json_count(ranges); i++)
-        if (json_get_text(json_at(ranges, i), "Gateway"))
-            hosts_add(hosts, name, json_get_text(json_at(ranges, i), "Gateway"));
+    if (bridge && text_copy(interface.ifr_name, sizeof(interface.ifr_name), bridge) &&
+        ioctl(fd, SIOCGIFADDR, &interface) == 0 &&
+        endpoint_from_sockaddr(&interface.ifr_addr, &address) == 0)
+        hosts_add(hosts, name, addr_format(&address.addr, text));
 }
 
 void container_add_extra_hosts(json_object *host_config, const char *socket, json_object *hosts)
