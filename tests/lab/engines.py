@@ -15,7 +15,7 @@ from .system import BUILD, STATE, run, wait_for
 RUNTIME = BUILD / "postern-runc"
 IMAGE = "lab"  # busybox
 TOOLS_IMAGE = "lab-tools"  # and, on glibc, TOOLS
-TOOLS = ("curl", "getent", "setpriv")
+TOOLS = ("curl", "getent")
 CONTAINERD = "/run/containerd/containerd.sock"
 CONTAINERD_CONFIG = """\
 version = 2

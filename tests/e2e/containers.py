@@ -1,0 +1,55 @@
+"""What the tests of real containers share."""
+
+from lab import addresses as at
+from lab.product import postern_json
+
+POLICY_FILE = "/etc/agent/egress-allowlist.txt"
+NET_ADMIN, NET_RAW = 1 << 12, 1 << 13
+STATUS = "cat /proc/self/status"
+
+
+def confined(policy=None):
+    """Options of `docker run` that choose the runtime and give it a policy."""
+    return ("--runtime=postern", *([] if policy is None else [f"-eAGENT_ALLOWED_EGRESS={policy}"]))
+
+
+def echo(host, port=at.ECHO_PORT):
+    """A shell command that succeeds if the host's echo server answers."""
+    return f"echo hello | nc -w 2 {host} {port} | grep -q hello"
+
+
+def reaches(engine, container, host, port=at.ECHO_PORT):
+    return engine.shell(container, echo(host, port)).returncode == 0
+
+
+def serve_echo(port=at.ECHO_PORT):
+    """The command of a container that is an echo server."""
+    return ("nc", "-ll", "-p", str(port), "-e", "cat")
+
+
+def capabilities(status):
+    """Every capability in any set of a /proc/PID/status."""
+    sets = [int(line.split()[1], 16) for line in status.splitlines() if line.startswith("Cap")]
+    assert len(sets) == 5, status
+    return sets[0] | sets[1] | sets[2] | sets[3] | sets[4]
+
+
+def sandboxes():
+    return {sandbox["name"]: sandbox for sandbox in postern_json("list")}
+
+
+def address_of(engine, container):
+    [network] = engine.inspect(container)["NetworkSettings"]["Networks"].values()
+    return network["IPAddress"]
+
+
+def assert_confined(engine, container, witness, upstream):
+    """For the policy api.lab.test: that name works, and nothing else leaves."""
+    witness.clear()
+    script = (f"{echo('api.lab.test')} && ! {{ {echo('off.lab.test')}; }} && "
+              f"! {{ {echo(at.OFF4)}; }} && ! nslookup -timeout=1 off.lab.test {at.UPSTREAM4}")
+    result = engine.shell(container, script)
+    assert result.returncode == 0, result
+    assert "Operation not permitted" in result.stderr
+    assert witness.packets(at.OFF4, at.OFF6) == []
+    assert "off.lab.test" not in upstream.names()

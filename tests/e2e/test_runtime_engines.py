@@ -1,0 +1,100 @@
+"""postern-runc under containerd and Podman."""
+
+import concurrent.futures
+import os
+
+import pytest
+
+from containers import (NET_RAW, POLICY_FILE, STATUS, assert_confined, capabilities, confined, echo,
+                        reaches, sandboxes, serve_echo)
+from lab import addresses as at
+from lab import engines
+from lab.engines import IMAGE, RUNTIME, rootfs
+from lab.product import postern_json
+from lab.system import run, wait_for
+
+
+def ctr_run(name, *command, options=(), runtime=RUNTIME):
+    engines.start_containerd()
+    return run("ctr", "run", "--rm", "--cpu-shares=0", f"--runc-binary={runtime}", "--net-host",
+               "--read-only", "--env=PATH=/bin", *options, "--rootfs", rootfs(), name, *command,
+               check=False)
+
+
+@pytest.fixture(scope="module")
+def shared_podman(internet):
+    return engines.Podman()
+
+
+@pytest.fixture
+def podman(shared_podman, clean_slate):
+    yield shared_podman
+    shared_podman.remove_containers()
+
+
+def test_no_container_gets_a_packet_out_before_it_is_confined(witness):
+    def first_act(number, runtime):
+        return ctr_run(f"first{number}", "nc", at.OFF4, "9", runtime=runtime).stderr
+
+    rootfs()
+    engines.start_containerd()
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        outcomes = list(pool.map(first_act, range(200), [RUNTIME] * 200))
+        assert [said for said in outcomes if "Operation not permitted" not in said] == []
+        assert witness.packets(at.OFF4) == []
+        list(pool.map(first_act, range(10), ["runc"] * 10))
+    assert len(witness.packets(at.OFF4, port=9)) == 10
+
+
+def test_ctr(witness):
+    policy = ["--env=AGENT_ALLOWED_EGRESS=api.lab.test"]
+    script = f"{echo('api.lab.test')} && ! {{ {echo(at.OFF4)}; }} && {STATUS}"
+    result = ctr_run("job", "sh", "-c", script, options=policy)
+    assert capabilities(result.stdout) & NET_RAW == 0
+    assert witness.packets(at.OFF4) == []
+    refused = ctr_run("job", "echo", "ran", options=["--env=AGENT_ALLOWED_EGRESS=10.1"])
+    assert refused.stdout == "" and "'10.1'" in refused.stderr
+
+
+def test_podman(podman, tmp_path, witness, upstream):
+    (tmp_path / "list").write_text("api.lab.test extra.test")
+    podman.start("agent", *confined(), f"-v{tmp_path}/list:{POLICY_FILE}", "--cap-add=NET_RAW",
+                 f"--add-host=extra.test:{at.WWW4}")
+    assert capabilities(podman.shell("agent", STATUS).stdout) & NET_RAW == 0
+    assert "CAP_SYS_ADMIN" in podman.shell("agent", "true", "--privileged").stderr
+    assert podman.shell("agent", f"echo {at.OFF4} extra.test >>/etc/hosts").returncode == 0
+    podman("restart", "agent")
+    assert_confined(podman, "agent", witness, upstream)
+    assert reaches(podman, "agent", "extra.test")
+    assert postern_json("show", "agent")["rules"] == ["api.lab.test", "extra.test"]
+
+
+def test_podman_prints_refusals_and_an_annotation_is_no_policy(podman):
+    for option, cause in (("--pid=host", "PID namespace"), ("-v/run:/host", "docker.sock"),
+                          ("-eAGENT_ALLOWED_EGRESS=@nothing", "unknown include")):
+        refused = podman.run(*confined(), option, IMAGE, "echo", "ran")
+        assert refused.stdout == "" and cause in refused.stderr
+    forged = "--annotation=postern.sources=[]"
+    podman.run(*confined("api.lab.test"), forged, IMAGE, "sh", "-c", echo("api.lab.test"),
+               check=True)
+
+
+def test_podman_siblings_by_runtime_and_by_attach(podman, postern, witness, upstream):
+    podman("network", "create", "custom")
+    podman.start("db", "--network=custom", command=serve_echo())
+    podman.start("agent", *confined("db api.lab.test"), "--network=custom")
+    assert reaches(podman, "agent", "db")
+
+    service = podman.start_service()
+    try:
+        podman.start("late", "--network=custom")
+        postern("attach", "late", "--allow", "db api.lab.test",
+                env={**os.environ, "DOCKER_HOST": f"unix://{podman.socket}"})
+        assert reaches(podman, "late", "db")
+        before = sandboxes()["late"]
+        podman("restart", "late")
+        wait_for(lambda: sandboxes().get("late", before)["id"] != before["id"], "a new sandbox")
+        assert_confined(podman, "late", witness, upstream)
+    finally:
+        service.terminate()
+        service.wait()
