@@ -37,7 +37,7 @@ static int run_probes(json_object **report)
     close(ends[0]);
     if (child > 0)
         waitpid(child, NULL, 0);
-    if (r < 0)
+    if (r != 0)
         return r;
     *report = json_parse(text, strlen(text));
     return *report ? 0 : -EBADMSG;

@@ -82,7 +82,7 @@ int history_read(const char *directory, const char *name, char **cursor, history
     size_t unreadable = 0;
     int r = read_both(directory, name, &text);
 
-    if (r < 0)
+    if (r != 0)
         return r;
 
     char *seen = cursor && *cursor ? strstr(text, *cursor) : NULL;

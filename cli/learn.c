@@ -21,9 +21,10 @@ enum mark {
 struct run {
     struct log_event *events;
     size_t count;
-    json_object *lookups; /* a set of names */
-    json_object *marks;   /* enum mark bits, by address and port */
-    bool has_start, audited, is_full;
+    json_object *lookups;      /* a set of names */
+    json_object *marks;        /* enum mark bits, by address and port */
+    char id[LOGFILE_RUN_SIZE]; /* empty if its start is not on record */
+    bool audited, is_full;
     uint64_t dropped;
 };
 
@@ -40,7 +41,10 @@ static void take_record(json_object *record, void *context)
     const char *start = json_get_text(record, "start");
     struct log_event event;
 
-    run->has_start |= start != NULL;
+    if (start)
+        text_copy(run->id, sizeof(run->id), json_get_text(record, "run"));
+    if (run->id[0] && strcmp(run->id, json_get_text(record, "run")) != 0)
+        return; /* the last words of the run before */
     run->audited |= start && strcmp(start, "audit") == 0;
     run->is_full |= json_get_flag(record, "full");
     run->dropped += (uint64_t)json_get_int(record, "dropped", 0);
@@ -105,7 +109,8 @@ static void learn_flow(struct run *run, struct log_event event, struct policy *p
 
 /* Port 53 always leads to the resolver, so an entry for it lets a name resolve and opens nothing.
  */
-static void learn_lookup(struct log_event event, const struct policy *contacted, struct policy *policy)
+static void learn_lookup(struct log_event event, const struct policy *contacted,
+                         struct policy *policy)
 {
     struct entry entry;
 
@@ -173,7 +178,7 @@ static void print_warnings(const struct run *run, const char *name)
         say("warning: %" PRIu64 " events were dropped, so entries may be missing; raise "
             "events-per-second and run it again",
             run->dropped);
-    if (run->is_full || !run->has_start)
+    if (run->is_full || !run->id[0])
         say("warning: the log holds only part of the run, so entries may be missing; raise "
             "log-max-bytes and run it again");
 }

@@ -11,8 +11,8 @@ struct refusals {
 };
 
 void refusals_free(struct refusals *refusals);
-/* A history_visitor. */
-void refusals_take(json_object *record, void *refusals);
+/* A history_visitor, whose context is a `struct refusals`. */
+void refusals_take(json_object *record, void *context);
 /* Puts the events in order of time, and returns how many there are. */
 size_t refusals_sort(struct refusals *refusals);
 

@@ -19,10 +19,15 @@
 #define BLOCK_BYTES 4096
 #define FACTS_REMEMBERED 8192
 
+/* Something that the file of a run holds already. */
+struct fact {
+    uint64_t sandbox, hash;
+};
+
 static struct {
     uint64_t max_bytes, used_bytes;
     uint64_t seed;
-    uint64_t facts[FACTS_REMEMBERED]; /* hashes of what the runs' files hold already */
+    struct fact facts[FACTS_REMEMBERED];
     bool failing;
 } state;
 
@@ -213,6 +218,9 @@ void eventlog_begin(const struct event_source *source)
     if (has_begun(path, json_get_text(record, "run"))) /* a restarted daemon takes it back */
         return;
     discard(path);
+    for (size_t i = 0; i < FACTS_REMEMBERED; i++) /* the cgroup may have had another name */
+        if (state.facts[i].sandbox == source->id)
+            state.facts[i] = (struct fact){0};
     json_set_text(record, "start", source->policy->audit ? "audit" : "enforce");
     append(path, record);
 }
@@ -229,10 +237,10 @@ static bool is_new_fact(const struct event_source *source, const struct log_even
     hash = index_hash(hash, &event->addr, sizeof(event->addr));
     hash = index_hash(hash, event->name, strlen(event->name));
 
-    uint64_t *slot = &state.facts[hash % FACTS_REMEMBERED];
-    bool is_new = *slot != hash;
+    struct fact *slot = &state.facts[hash % FACTS_REMEMBERED];
+    bool is_new = slot->hash != hash;
 
-    *slot = hash;
+    *slot = (struct fact){source->id, hash};
     return is_new;
 }
 

@@ -9,7 +9,7 @@ import dns.rcode
 import pytest
 
 from lab import addresses as at
-from lab.engines import RUNTIME
+from lab.engines import RUNTIME, Podman
 from lab.product import daemon_pid, postern
 from lab.system import BUILD, run
 
@@ -99,3 +99,13 @@ def test_a_runtime_entry_that_leads_nowhere_is_a_warning(docker):
     hidden = ("unshare", "-m", "sh", "-c", f'mount --bind /dev/null {RUNTIME}; exec "$@"', "-")
     (text,) = doctor(*hidden)["runtime"]
     assert "cannot be run" in text and "daemon.json" in text
+
+
+def test_podman_is_checked_too():
+    podman = Podman()
+    service = podman.start_service()
+    try:
+        assert "runtime" not in doctor("env", f"DOCKER_HOST=unix://{podman.socket}")
+    finally:
+        service.terminate()
+        service.wait()

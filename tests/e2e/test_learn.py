@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import shutil
 import sys
 
 from lab import addresses as at, probes
@@ -88,6 +89,22 @@ def test_flags_appear_where_they_are_needed(internet):
                                  "www.lab.test:443/udp+unchecked"]
 
 
+def test_an_address_as_the_host_header_needs_no_name_check(web):
+    assert learn(f"curl -f -H 'Host: {at.API4}' api.lab.test") == ["api.lab.test:80/tcp+unchecked"]
+
+
+def test_a_forward_proxy_gets_the_names_that_it_was_asked_for(web):
+    assert learn("curl --proxy api.lab.test:80 http://www.lab.test") == [
+        "api.lab.test:80/tcp", "www.lab.test:80/tcp"]
+
+
+def test_ping_and_a_private_name_that_is_only_resolved(internet, tmp_path):
+    ping = shutil.copyfile(shutil.which("ping"), tmp_path / "ping")  # without file capabilities
+    ping.chmod(0o755)
+    assert learn(f"{ping} -c1 api.lab.test; getent hosts private.lab.test") == [
+        "api.lab.test", "private.lab.test:53/udp+private"]
+
+
 def test_addresses_and_bare_lookups(web):
     script = f"curl -f {at.WWW4}; getent hosts api.lab.test; getent hosts none.lab.test || true"
     searching = os.environ | {"LOCALDOMAIN": "corp.test", "RES_OPTIONS": "ndots:5"}
@@ -125,6 +142,15 @@ def test_a_run_is_whole_across_a_restart_of_the_daemon(daemon, sandbox):
     assert postern("learn", box.name).stdout.split() == ["api.lab.test:7/tcp", "www.lab.test:7/udp"]
 
 
+def test_a_cgroup_that_is_attached_under_a_new_name_starts_afresh(control):
+    box = control()
+    for box.name in ("first", "second"):
+        box.attach("mode=audit")
+        assert box.call(probes.tcp_echo, at.WWW4)
+        postern("detach", box.name)
+        assert postern("learn", box.name).stdout == f"{at.WWW4}:7/tcp\n"
+
+
 def test_a_container_that_is_gone(docker, web):
     def fetch(policy):
         return docker.run("--runtime=postern", "--name=agent", f"-eAGENT_ALLOWED_EGRESS={policy}",
@@ -133,3 +159,15 @@ def test_a_container_that_is_gone(docker, web):
     assert "hello" in fetch("mode=audit")
     assert postern("learn", "agent").stdout == "alias.lab.test:80/tcp\n"
     assert "hello" in fetch("alias.lab.test:80/tcp")
+
+
+def test_a_sibling_container_is_learnt_by_name(docker):
+    def ask(policy):
+        return docker.run("--runtime=postern", "--name=agent", "--network=inner",
+                          f"-eAGENT_ALLOWED_EGRESS={policy}", IMAGE, "nc", "db", "5432").stdout
+
+    docker("network", "create", "inner")
+    docker.start("db", "--network=inner", command=("nc", "-llp", "5432", "-e", "echo", "ready"))
+    assert ask("mode=audit") == "ready\n"
+    assert postern("learn", "agent").stdout == "db:5432/tcp\n"
+    assert ask("db:5432/tcp") == "ready\n"

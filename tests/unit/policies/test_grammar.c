@@ -156,8 +156,7 @@ static void files_read_alike_however_they_were_saved(void **state)
         "\ufeffa.example\n\ufeffb.example",
         "b.example,a.example, ,A.example.",
         "\ta.example\u00a0b.example\u3000",
-        "a.example\xa0"
-        "b.example",
+        "a.example\240b.example",
         "\"a.example\", 'b.example'",
         "\"a.example b.example\"",
         "\u201ca.example\u201d `b.example`\u200b",
