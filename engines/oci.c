@@ -174,15 +174,34 @@ json_object *oci_mount_holding(json_object *config, const char *path, const char
     return NULL;
 }
 
-static int check_mount(json_object *mount, json_object *linux_part, struct error *error)
+static bool mounts_cgroups(json_object *mount)
 {
+    return has_text(mount, "type", "cgroup") || has_text(mount, "type", "cgroup2");
+}
+
+/* Whether no user of the container is the host's root, who owns the cgroups. */
+static bool is_remapped(json_object *config)
+{
+    json_object *ranges =
+        json_get(json_get(config, "linux", json_type_object), "uidMappings", json_type_array);
+
+    for (size_t i = 0; i < json_count(ranges); i++)
+        if (json_get_int(json_at(ranges, i), "hostID", 0) <= 0)
+            return false;
+    return json_count(ranges) > 0 && oci_has_own_namespace(config, "user");
+}
+
+static int check_mount(json_object *config, json_object *mount, struct error *error)
+{
+    json_object *linux_part = json_get(config, "linux", json_type_object);
     const char *destination = json_get_text(mount, "destination");
 
     if (!destination)
         return fail(error, -EINVAL, "a mount has no destination");
     if (oci_mount_source(mount) || !oci_mount_is_writable(mount))
         return 0;
-    if (has_text(mount, "type", "cgroup") || has_text(mount, "type", "cgroup2"))
+    /* Under --userns-remap, Docker never asks for them read-only. */
+    if (mounts_cgroups(mount) && !is_remapped(config))
         return fail(error, -EPERM,
                     "the cgroups at %s are writable, so a process could leave the sandbox; mount "
                     "them read-only",
@@ -267,8 +286,7 @@ static void hide_other_cgroups(json_object *config)
         member(member(config, "linux", json_type_object), "namespaces", json_type_array);
 
     for (size_t i = 0; i < json_count(mounts) && !find_namespace(config, "cgroup"); i++)
-        if (has_text(json_at(mounts, i), "type", "cgroup") ||
-            has_text(json_at(mounts, i), "type", "cgroup2"))
+        if (mounts_cgroups(json_at(mounts, i)))
             json_set_text(json_push(all, json_new()), "type", "cgroup");
 }
 
@@ -310,14 +328,13 @@ static void set_hook(json_object *config, const char *program)
 int oci_rewrite(json_object *config, const struct oci_plan *plan, struct error *error)
 {
     json_object *process = json_get(config, "process", json_type_object);
-    json_object *linux_part = json_get(config, "linux", json_type_object);
     json_object *mounts = json_get(config, "mounts", json_type_array);
     int err = oci_confine_process(process, plan->permitted, error);
 
     if (!err)
         err = check_namespaces(config, error);
     for (size_t i = 0; !err && i < json_count(mounts); i++)
-        err = check_mount(json_at(mounts, i), linux_part, error);
+        err = check_mount(config, json_at(mounts, i), error);
     if (err)
         return err;
     /* Said outright, so that nothing depends on what a runtime makes of silence. */

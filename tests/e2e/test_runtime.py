@@ -192,6 +192,17 @@ def test_containers_start_confined_when_the_engine_boots_first(docker, witness, 
         assert_confined(docker, name, witness, upstream)
 
 
+def test_as_the_default_runtime_with_remapped_users(docker, policy_file, witness, upstream):
+    for ids in ("/etc/subuid", "/etc/subgid"):
+        Path(ids).write_text("nobody:100000:65536\nnogroup:100000:65536\n")
+    with docker.restarted_with("--default-runtime=postern", "--userns-remap=nobody:nogroup"):
+        docker.import_image(IMAGE, rootfs())
+        docker.start("agent", "--tty", "--init", f"-v{policy_file}:{POLICY_FILE}")
+        assert_confined(docker, "agent", witness, upstream)
+        assert docker.shell("agent", f"cat {POLICY_FILE}", "--tty").stdout == "*\n"
+        assert "denied" in docker.shell("agent", "echo 0 >/sys/fs/cgroup/cgroup.procs").stderr
+
+
 def test_the_log_outlives_a_removed_container(docker, postern, web):
     fetch = ("curl", "-sSL", "https://api.lab.test/moved")
     web.redirects["api.lab.test/moved"] = "https://www.lab.test/"

@@ -146,21 +146,13 @@ services:
 
 
 def test_nothing_depends_on_netfilter(docker, witness, upstream):
-    usual = docker.options
-    docker.stop_daemon()
-    for table in ("filter", "nat"):
-        run("iptables", "--table", table, "--flush")
-        run("iptables", "--table", table, "--delete-chain")
-    docker.options = ("--iptables=false",)
-    docker.start_daemon()
-    try:
+    with docker.restarted_with("--iptables=false"):
+        for table in ("filter", "nat"):
+            run("iptables", "--table", table, "--flush")
+            run("iptables", "--table", table, "--delete-chain")
         docker.start("agent", *confined("api.lab.test"))
         assert_confined(docker, "agent", witness, upstream)
         docker.run(IMAGE, "sh", "-c", echo(at.OFF4), check=True)
         pid = docker.inspect("agent")["State"]["Pid"]
         for place in ((), ("nsenter", "--net", f"--target={pid}")):
             assert "\n-A" not in run(*place, "iptables-save").stdout
-    finally:
-        docker.stop_daemon()
-        docker.options = usual
-        docker.start_daemon()

@@ -1,5 +1,6 @@
 """Real container engines inside the lab, and images made from the machine's own programs."""
 
+import contextlib
 import functools
 import json
 import os
@@ -7,7 +8,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from .servers import certificate
 from .system import BUILD, STATE, run, wait_for
@@ -111,17 +112,16 @@ class Docker(Engine):
 
     client = ("docker",)
 
-    def __init__(self, *options: str) -> None:
-        self.options = options
+    def __init__(self) -> None:
         start_containerd()
         self.start_daemon()
         self.import_image(IMAGE, rootfs())
 
-    def start_daemon(self) -> None:
+    def start_daemon(self, *options: str) -> None:
         self.process = _start(
             "dockerd", "--data-root", STATE / "docker", "--containerd", CONTAINERD,
             "--exec-opt", "native.cgroupdriver=cgroupfs", "--add-runtime", f"postern={RUNTIME}",
-            *self.options)
+            *options)
         wait_for(self._answers, "dockerd", timeout=60)
 
     def _answers(self) -> bool:
@@ -131,6 +131,16 @@ class Docker(Engine):
     def stop_daemon(self) -> None:
         self.process.terminate()
         self.process.wait(60)
+
+    @contextlib.contextmanager
+    def restarted_with(self, *options: str) -> Iterator[None]:
+        self.stop_daemon()
+        try:
+            self.start_daemon(*options)
+            yield
+        finally:
+            self.stop_daemon()
+            self.start_daemon()
 
     @functools.cached_property
     def tools_image(self) -> str:

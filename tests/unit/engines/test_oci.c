@@ -57,6 +57,9 @@ static void each_refusal_names_its_cause(void **state)
          "cgroups at /c"},
         {"{'process':{},'mounts':[{'destination':'/s','type':'sysfs'}]," OWN "}", "sysfs at /s"},
         {"{'process':{},'mounts':[{'destination':'/p','type':'proc'}]," OWN "}", "/p/sys"},
+        {"{'process':{},'mounts':[{'destination':'/c','type':'cgroup'}],'linux':{'namespaces':"
+         "[{'type':'pid'},{'type':'mount'},{'type':'user'}],'uidMappings':[{'hostID':0}]}}",
+         "cgroups at /c"},
         {"{'process':{},'mounts':[null]," OWN "}", "no destination"},
     };
 
