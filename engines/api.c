@@ -11,7 +11,7 @@
 
 int api_sockets(json_object **sockets, struct error *error)
 {
-    static const char *const usual[] = {"/var/run/docker.sock", "/run/podman/podman.sock"};
+    static const char *const usual[] = {API_DOCKER_SOCKET, API_PODMAN_SOCKET};
     const char *host = getenv("DOCKER_HOST");
     AUTO_JSON json_object *found = json_new_array();
 

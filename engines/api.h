@@ -4,6 +4,8 @@
 #include "base/json.h"
 
 #define API_REPLY_MAX (32U << 20)
+#define API_DOCKER_SOCKET "/var/run/docker.sock"
+#define API_PODMAN_SOCKET "/run/podman/podman.sock"
 
 /* The sockets to try, as an array of paths: DOCKER_HOST's, else Docker's and Podman's own. */
 int api_sockets(json_object **sockets, struct error *error);

@@ -116,7 +116,6 @@ int engine_attach(const char *name, json_object *request, struct error *error)
     AUTO_FD int lock = record_lock(error);
     bool is_new = access(path, F_OK) < 0;
 
-    json_object_object_del(request, "socket");
     /* A new record comes first, since the daemon starts the watcher only if it finds one. An
      * older one must survive a refusal, such as that of a second attach. */
     if (lock < 0 || (is_new && write_record(path, record, error)))

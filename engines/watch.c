@@ -47,8 +47,9 @@ static int attach_again(const struct container *container, json_object *record, 
 {
     AUTO_JSON json_object *deny_all = json_new();
 
-    json_object_object_del(record, "socket");
-    if (attach_container(container, record, error) == STATUS_OK)
+    if (!json_get_text(record, "socket"))
+        fail(error, -EBADMSG, "its record is damaged");
+    else if (attach_container(container, record, error) == STATUS_OK)
         return 0;
     struct error first = *error;
 
@@ -70,14 +71,17 @@ static int reconcile(const struct engine *engine, const char *id, struct error *
     AUTO_CONTAINER struct container container = CONTAINER_INIT;
     const char *socket = json_get_text(record, "socket");
 
-    if (lock < 0 || !socket || strcmp(socket, engine->socket) != 0)
-        return lock < 0 ? lock : 0;
-    int err = container_inspect(socket, id, &container, error);
-
-    if (err == -ENXIO) {
-        unlink(path);
+    if (lock < 0)
+        return lock;
+    /* A damaged record names no engine, so each is asked, and none can say that it is gone. */
+    if (socket ? strcmp(socket, engine->socket) != 0 : access(path, F_OK) < 0)
         return 0;
-    }
+    int err = container_inspect(engine->socket, id, &container, error);
+
+    if (err == -ENXIO && socket)
+        unlink(path);
+    if (err == -ENXIO)
+        return 0;
     if (err || container.pid == 0 || (err = container_open(&container, error)))
         return err;
     err = container_sandbox(&container, &sandbox, error);
@@ -191,10 +195,13 @@ static void find_engines(struct watch *watch)
     for (size_t i = 0; i < records.gl_pathc; i++) {
         AUTO_JSON json_object *record = read_record(records.gl_pathv[i]);
 
-        if (json_get_text(record, "socket"))
+        if (json_get_text(record, "socket")) {
             add_engine(watch, json_get_text(record, "socket"));
-        else
-            say("%s is damaged: its container will not be attached again", records.gl_pathv[i]);
+            continue;
+        }
+        say("%s is damaged; remove it once its container is gone", records.gl_pathv[i]);
+        add_engine(watch, API_DOCKER_SOCKET);
+        add_engine(watch, API_PODMAN_SOCKET);
     }
 }
 

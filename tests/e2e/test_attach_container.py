@@ -142,17 +142,31 @@ def test_restarts_of_the_engine_and_the_daemon_are_survived(docker, daemon, post
     assert_confined(docker, "agent", witness, upstream)
 
 
-def test_a_policy_that_no_longer_fits_becomes_deny_all(docker, daemon, postern, tmp_path):
+@pytest.mark.parametrize("trouble", ["ceiling", "damage"])
+def test_a_policy_that_cannot_be_applied_again_becomes_deny_all(docker, daemon, postern, tmp_path,
+                                                                trouble):
     running = daemon()
     docker.start("agent")
     postern("attach", "agent", "--allow", "api.lab.test")
     before = sandboxes()["agent"]
-    (tmp_path / "ceiling").write_text("www.lab.test")
+    (tmp_path / "ceiling").write_text("www.lab.test" if trouble == "ceiling" else ".lab.test")
+    if trouble == "damage":
+        next(RECORDS.iterdir()).write_text("")
     running.restart(ceiling=tmp_path / "ceiling")
     docker("restart", "agent")
     wait_until_attached_again("agent", before)
     assert postern_json("show", "agent")["rules"] == []
     assert not reaches(docker, "agent", at.API4)
+
+
+def test_a_stopped_container_can_be_detached(docker, postern):
+    docker.start("agent")
+    postern("attach", "agent")
+    docker("stop", "agent")
+    wait_for(lambda: sandboxes() == {}, "the sandbox to end")
+    assert list(RECORDS.iterdir())
+    postern("detach", "agent")
+    assert list(RECORDS.iterdir()) == []
 
 
 def test_published_ports_answer(docker, postern, internet):
