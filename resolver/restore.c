@@ -13,7 +13,24 @@ struct known_name {
     struct held_name *name;
 };
 
+struct saved_grant {
+    struct grant_key key;
+    uint32_t expires_s;  /* of its first slot */
+    uint32_t first_slot; /* in saved_slots, where a name id of 0 ends each grant's */
+};
+
+struct saved_slot {
+    struct grant_slot slot;
+    uint8_t guard;
+};
+
+struct list {
+    void *items;
+    size_t count, capacity;
+};
+
 static void *known_names;
+static struct list saved_grants, saved_slots;
 
 static int by_key(const void *a, const void *b)
 {
@@ -43,26 +60,74 @@ static void restore_name(const struct name_key *key, const struct name *packed)
     tree_add(&known_names, known, by_key);
 }
 
-/* A slot whose name is missing is removed, or a later name could inherit it with its id. */
-static void restore_grant(const struct grant_key *key, const struct grant *grant)
+/* Returns a place for one more item. */
+static void *append(struct list *list, size_t size)
 {
+    if (list->count == list->capacity) {
+        list->capacity = MAX(2 * list->capacity, 1024);
+        list->items = xreallocarray(list->items, list->capacity, size);
+    }
+    return (char *)list->items + size * list->count++;
+}
+
+static void save_grant(const struct grant_key *key, const struct grant *grant)
+{
+    if (key->owner & OWNER_RULESET)
+        return;
+    struct saved_grant *saved = append(&saved_grants, sizeof(*saved));
+
+    *saved = (struct saved_grant){*key, grant->slots[0].expires_s, (uint32_t)saved_slots.count};
+    for (size_t i = 0; i < GRANT_SLOTS && grant->slots[i].name_id; i++)
+        *(struct saved_slot *)append(&saved_slots, sizeof(struct saved_slot)) =
+            (struct saved_slot){grant->slots[i], grant->guards[i]};
+    *(struct saved_slot *)append(&saved_slots, sizeof(struct saved_slot)) = (struct saved_slot){0};
+}
+
+/* A slot whose name is missing is removed, or a later name could inherit it with its id. */
+static void restore_grant(struct ledger *ledger, const struct saved_grant *grant)
+{
+    const struct saved_slot *saved = (struct saved_slot *)saved_slots.items + grant->first_slot;
     struct held_slot slots[GRANT_SLOTS];
     size_t count = 0, used = 0;
 
-    if (key->owner & OWNER_RULESET)
-        return;
-    for (; used < GRANT_SLOTS && grant->slots[used].name_id; used++) {
-        struct name_key name_key = {.owner = key->owner, .id = grant->slots[used].name_id};
-        const struct known_name *known = tree_find(&known_names, &name_key, by_key);
+    for (; saved->slot.name_id; saved++, used++) {
+        struct name_key key = {.owner = ledger->owner, .id = saved->slot.name_id};
+        const struct known_name *known = tree_find(&known_names, &key, by_key);
 
         if (known)
-            slots[count++] =
-                (struct held_slot){known->name, grant->slots[used].expires_s, grant->guards[used]};
+            slots[count++] = (struct held_slot){known->name, saved->slot.expires_s, saved->guard};
     }
     if (count > 0 && count == used)
-        ledger_adopt_grant(ledger_of(key->owner), &key->addr, slots, count);
-    else if (count == 0 || ledger_set_grant(ledger_of(key->owner), &key->addr, slots, count))
-        facts_delete_grant(key->owner, &key->addr);
+        ledger_adopt_grant(ledger, &grant->key.addr, slots, count);
+    else if (count == 0 || ledger_set_grant(ledger, &grant->key.addr, slots, count))
+        facts_delete_grant(ledger->owner, &grant->key.addr);
+}
+
+static int by_owner_and_expiry(const void *a, const void *b)
+{
+    const struct saved_grant *left = a, *right = b;
+
+    if (left->key.owner != right->key.owner)
+        return tree_by_id(left, right);
+    return (left->expires_s > right->expires_s) - (left->expires_s < right->expires_s);
+}
+
+/*
+ * One owner at a time is several times faster than the map's order, which misses the CPU's cache
+ * at each step. The kernel does not keep the order of renewal, but expiry nearly always follows it.
+ */
+static void restore_grants(void)
+{
+    struct saved_grant *grants = saved_grants.items;
+    struct ledger *ledger = NULL;
+
+    if (grants)
+        qsort(grants, saved_grants.count, sizeof(*grants), by_owner_and_expiry);
+    for (size_t i = 0; grants && i < saved_grants.count; i++) {
+        if (!ledger || ledger->owner != grants[i].key.owner)
+            ledger = ledger_of(grants[i].key.owner);
+        restore_grant(ledger, &grants[i]);
+    }
 }
 
 static void release_known(void *item)
@@ -73,42 +138,18 @@ static void release_known(void *item)
     free(known);
 }
 
-static int by_expiry(const void *a, const void *b)
-{
-    uint32_t left = (*(struct held_grant *const *)a)->slots[0].expires_s;
-    uint32_t right = (*(struct held_grant *const *)b)->slots[0].expires_s;
-
-    return (left > right) - (left < right);
-}
-
-/* The kernel does not keep the order of renewal, but expiry nearly always follows it. */
-static void order_by_renewal(struct ledger *ledger)
-{
-    AUTO_FREE struct held_grant **grants =
-        xcalloc(ledger->held[HOLDING_GRANTS] + 1, sizeof(struct held_grant *));
-    struct held_grant *grant;
-    size_t count = 0;
-
-    TAILQ_FOREACH (grant, &ledger->by_renewal, by_renewal)
-        grants[count++] = grant;
-    qsort(grants, count, sizeof(struct held_grant *), by_expiry);
-    for (size_t i = 0; i < count; i++)
-        ledger_renew_grant(ledger, grants[i]);
-}
-
 int restore_ledgers(void)
 {
-    struct ledger *ledger;
-
     resolver.counters->names = resolver.counters->total.grants = 0;
-    int err = facts_read_names(restore_name);
+    int err = facts_read_names(restore_name) ?: facts_read_grants(save_grant);
 
     if (!err)
-        err = facts_read_grants(restore_grant);
+        restore_grants();
     /* After a failure, a name may be held by a grant that was not read. */
     tdestroy(TAKE(known_names), err ? free : release_known);
-    LIST_FOREACH (ledger, &ledgers.all, all)
-        order_by_renewal(ledger);
+    free(saved_grants.items);
+    free(saved_slots.items);
+    saved_grants = saved_slots = (struct list){0};
     malloc_trim(0);
     return err;
 }
