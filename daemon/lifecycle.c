@@ -29,22 +29,20 @@ static int check_place(const char *path, struct error *error)
 {
     AUTO_FD int own = cgroup_open_of_pid(getpid());
     AUTO_FREE char *own_path = NULL;
-    const struct sandbox *other;
+    const struct sandbox *other = sandbox_overlapping(path);
 
     if (strcmp(path, cgroup_mount()) == 0 || !is_inside(path, cgroup_mount()))
         return fail(error, -EPERM, "%s is the root cgroup, which is the whole host", path);
     if (own >= 0 && cgroup_path(own, &own_path) == 0 && is_inside(own_path, path))
         return fail(error, -EPERM, "the cgroup %s holds the daemon itself", path);
-    TAILQ_FOREACH (other, &sandboxes, link) {
-        if (strcmp(path, other->path) == 0)
-            return fail(error, -EEXIST,
-                        "it is confined already, as '%s'; `postern update` replaces its policy",
-                        other->name);
-        if (is_inside(path, other->path) || is_inside(other->path, path))
-            return fail(error, -EEXIST,
-                        "the cgroup %s overlaps the sandbox '%s'; sandboxes do not nest", path,
-                        other->name);
-    }
+    if (other && strcmp(path, other->path) == 0)
+        return fail(error, -EEXIST,
+                    "it is confined already, as '%s'; `postern update` replaces its policy",
+                    other->name);
+    if (other)
+        return fail(error, -EEXIST,
+                    "the cgroup %s overlaps the sandbox '%s'; sandboxes do not nest", path,
+                    other->name);
     return 0;
 }
 

@@ -9,7 +9,7 @@
 struct sandbox_list sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
 size_t sandbox_count;
 
-static void *by_id, *by_name;
+static void *by_id, *by_name, *by_path;
 static bool *slot_is_taken;
 
 static int compare_ids(const void *left, const void *right)
@@ -22,6 +22,17 @@ static int compare_ids(const void *left, const void *right)
 static int compare_names(const void *left, const void *right)
 {
     return strcmp(((const struct sandbox *)left)->name, ((const struct sandbox *)right)->name);
+}
+
+/* Equal if one cgroup holds the other. Sandboxes never nest, so among them this is an order. */
+static int compare_paths(const void *left, const void *right)
+{
+    const char *a = ((const struct sandbox *)left)->path,
+               *b = ((const struct sandbox *)right)->path;
+
+    for (; *a && *a == *b; a++)
+        b++;
+    return (*a == '/' ? 0 : (unsigned char)*a) - (*b == '/' ? 0 : (unsigned char)*b);
 }
 
 static uint32_t take_slot(void)
@@ -46,6 +57,7 @@ struct sandbox *sandbox_new(uint64_t id, const char *name, const char *path)
     sandbox->parent_watch = sandbox->empty_watch = -1;
     must(tsearch(sandbox, &by_id, compare_ids));
     must(tsearch(sandbox, &by_name, compare_names));
+    must(tsearch(sandbox, &by_path, compare_paths));
     TAILQ_INSERT_TAIL(&sandboxes, sandbox, link);
     sandbox_count++;
     return sandbox;
@@ -55,6 +67,8 @@ void sandbox_unlist(struct sandbox *sandbox)
 {
     tdelete(sandbox, &by_id, compare_ids);
     tdelete(sandbox, &by_name, compare_names);
+    if (sandbox_overlapping(sandbox->path) == sandbox)
+        tdelete(sandbox, &by_path, compare_paths);
     TAILQ_REMOVE(&sandboxes, sandbox, link);
     sandbox_count--;
     slot_is_taken[sandbox->slot] = false;
@@ -85,6 +99,14 @@ struct sandbox *sandbox_by_name(const char *name)
 {
     struct sandbox **found =
         tfind(&(struct sandbox){.name = (char *)name}, &by_name, compare_names);
+
+    return found ? *found : NULL;
+}
+
+struct sandbox *sandbox_overlapping(const char *path)
+{
+    struct sandbox **found =
+        tfind(&(struct sandbox){.path = (char *)path}, &by_path, compare_paths);
 
     return found ? *found : NULL;
 }

@@ -48,6 +48,8 @@ void sandbox_free(struct sandbox *sandbox);
 
 struct sandbox *sandbox_by_id(uint64_t id);
 struct sandbox *sandbox_by_name(const char *name);
+/* One whose cgroup is, holds or lies inside that at `path`. */
+struct sandbox *sandbox_overlapping(const char *path);
 /* By name, or by a prefix of its container's id. */
 int sandbox_find(const char *name, struct sandbox **found, struct error *error);
 /* The sandbox that holds a cgroup, or NULL. Fails if that cannot be told. */
