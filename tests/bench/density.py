@@ -6,13 +6,12 @@ import time
 from typing import Callable
 
 from lab.process import Process
-from lab.product import end_process, postern_json
+from lab.product import end_process, postern, postern_json
 
 from . import crowd, memory
-from .operations import time_set_up
 from .results import BASELINE, POSTERN, UNFILTERED, Result, Samples
 from .results import median_of, paired, ratio_of_medians
-from .rig import POOL_NAMES, Rig, dnsmasq_of, progress, set_up_baseline, set_up_postern
+from .rig import POOL_NAMES, Rig, dnsmasq_of, progress, set_up_baseline, set_up_postern, timed
 from .traffic import CONNECT, SOCKET_LOADS, race_sockets
 
 SANDBOXES, WEIGHED_AT, BASELINES = 2000, 1000, 100
@@ -26,8 +25,20 @@ def _socket_costs(rig: Rig) -> dict[str, Samples]:
             for title, (load, _) in SOCKET_LOADS.items()}
 
 
-def _attach_costs(rig: Rig) -> list[float]:
-    return rig.interleave("One more", 40, {POSTERN: lambda: time_set_up(rig, POSTERN)})[POSTERN]
+def _attach_costs(rig: Rig, spare: crowd.Member) -> Samples:
+    """Beside a command that only starts, to cancel changes of the machine's speed."""
+    def attach() -> float:
+        time.sleep(0.01)
+        took = set_up_postern(spare)
+        crowd.visit([spare])
+        postern("detach", spare.name)
+        return took
+
+    def start() -> float:
+        time.sleep(0.01)
+        return timed("postern", "--version")
+
+    return rig.interleave("One more", 80, {POSTERN: attach, "start": start})
 
 
 def _plot_connect(rig: Rig, contestant: str, count: int) -> None:
@@ -66,7 +77,7 @@ def _gather(first: int, end: int) -> list[crowd.Member]:
 
 
 def _weigh_baseline(rig: Rig) -> list[float]:
-    members = _gather(SANDBOXES, SANDBOXES + BASELINES)
+    members = _gather(1 + SANDBOXES, 1 + SANDBOXES + BASELINES)
     _plot_connect(rig, BASELINE, 1)
     sizes = _confine(rig, BASELINE, members, BASELINES // STEPS,
                      lambda done: [dnsmasq_of(each) for each in members[:done]])
@@ -94,8 +105,8 @@ def _restarts(rig: Rig, members: list[crowd.Member]) -> list[float]:
 
 def density(rig: Rig) -> None:
     results = rig.findings.results
-    members = _gather(0, SANDBOXES)
-    alone, first_attach = _socket_costs(rig), _attach_costs(rig)
+    spare, *members = _gather(0, 1 + SANDBOXES)
+    alone, first_attach = _socket_costs(rig), _attach_costs(rig, spare)
     baseline_sizes = _weigh_baseline(rig)
     _plot_connect(rig, POSTERN, 1)
     sizes = _confine(rig, POSTERN, members, WEIGHED_AT // STEPS, lambda _: rig.postern_pids())
@@ -114,11 +125,11 @@ def density(rig: Rig) -> None:
                                     for each in (samples, alone[title])))
         results.append(Result(f"{title}, {crowded}", "µs", samples, figure, "× one sandbox",
                               at_most=1.05))
-    last_attach = _attach_costs(rig)
-    results.append(Result(
-        f"`postern attach --cgroup`, {crowded}", "ms",
-        {POSTERN: last_attach, "first": first_attach},
-        ratio_of_medians(last_attach, first_attach), "× the first", at_most=1.0))
+    last_attach = _attach_costs(rig, spare)
+    figure = ratio_of_medians(*(paired(each, POSTERN, "start")
+                                for each in (last_attach, first_attach)))
+    results.append(Result(f"`postern attach --cgroup`, {crowded}", "ms", last_attach, figure,
+                          "× the first", at_most=1.0))
     restarts = _restarts(rig, members)
     results.append(Result(f"Restart until all answer DNS, {crowded}", "s", {POSTERN: restarts},
                           median_of(restarts), " s", at_most=1.0))

@@ -180,6 +180,8 @@ uint64_t burst_tls(struct load *load, unsigned count)
         clients = SSL_CTX_new(TLS_client_method());
         servers = SSL_CTX_new(TLS_server_method());
         need(clients && servers && SSL_CTX_set_num_tickets(servers, 0) &&
+             SSL_CTX_set1_groups_list(clients, "X25519") &&
+             SSL_CTX_set1_groups_list(servers, "X25519") &&
              SSL_CTX_use_certificate_chain_file(servers, load->arguments[1]) &&
              SSL_CTX_use_PrivateKey_file(servers, load->arguments[2], SSL_FILETYPE_PEM));
     }

@@ -1,6 +1,7 @@
 """Reading memory use, in KiB."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -20,19 +21,20 @@ def of_processes(pids: list[int], field: str) -> int:
 
 
 def of_bpf_objects(pid: int) -> float:
-    """The maps and programs that a process holds."""
+    """The maps and programs that a process holds, less what its resident size counts already."""
     sizes = {}
     for fd in os.listdir(f"/proc/{pid}/fdinfo"):
         info = _fields(f"/proc/{pid}/fdinfo/{fd}")
         if "memlock" in info:
             sizes[str(info.get("map_id")), str(info.get("prog_id"))] = int(info["memlock"][0])
-    return sum(sizes.values()) / 1024
+    mapped = re.findall(r"bpf-map\n(?:.*\n)*?Rss: +(\d+)", Path(f"/proc/{pid}/smaps").read_text())
+    return sum(sizes.values()) / 1024 - sum(map(int, mapped))
 
 
 def in_all(pids: list[int]) -> int:
     """Only differences mean anything. The pause lets the kernel finish its deferred frees."""
     time.sleep(0.3)
-    files = run("du", "--summarize", "--total", "/run/postern", "/var/log/postern").stdout
+    files = run("du", "--summarize", "/run/postern").stdout
     kernel = _fields("/proc/meminfo")
     return (sum(int(kernel[key][0]) for key in KERNEL) + of_processes(pids, "Pss")
-            + int(files.split()[-2]))
+            + int(files.split()[0]))

@@ -2,7 +2,7 @@
 
 import socket
 
-from lab.servers import certificate
+from lab.system import STATE, run
 
 from .results import BASELINE, CONTROL, POSTERN, UNFILTERED, Result, Samples, median_of, paired
 from .rig import POOL_NAMES, Load, Rig, pick
@@ -39,7 +39,11 @@ def sockets(rig: Rig) -> None:
 
 
 def tls(rig: Rig) -> None:
-    load = Load("tls", 4, 443, TCP, ("api.lab.test", certificate().chain, certificate().key))
+    """The cheapest kind of key makes a filter's share as large as it can be."""
+    chain, key = STATE / "bench.pem", STATE / "bench.key"
+    run("openssl", "req", "-x509", "-nodes", "-newkey", "ed25519", "-subj", "/CN=api.lab.test",
+        "-keyout", key, "-out", chain)
+    load = Load("tls", 8, 443, TCP, ("api.lab.test", chain, key))
     _against_unfiltered(rig, "TLS connection set-up", load, 1.05)
 
 
