@@ -163,3 +163,11 @@ def test_the_wrapped_runtime_is_configurable(bundle):
     assert run(RUNTIME, "--root", "/r", "state", "job").stdout == "--root /r state job\n"
     config.write_text(f"runtime = {RUNTIME}\n")
     assert "cannot find" in run(RUNTIME, "state", "job", check=False).stderr
+
+
+def test_a_default_restores_dnsmasqs_reading_of_bare_names(bundle, daemon):
+    bundle.config["process"]["env"].append("AGENT_ALLOWED_EGRESS=cdn.lab.test")
+    running = daemon()
+    assert "bad address" in bundle.run(echo("eu.cdn.lab.test")).stderr
+    running.restart(defaults="bare-names=subtree")
+    assert bundle.run().returncode == 0
