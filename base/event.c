@@ -29,6 +29,7 @@ const char *reason_name(enum reason reason)
         [REASON_DNS_PENDING] = "dns-pending",
         [REASON_GRANTS_FULL] = "grants-full",
         [REASON_NO_MEMORY] = "no-memory",
+        [REASON_FORGED_LOCAL] = "forged-local",
     };
 
     return (unsigned)reason < REASON_COUNT ? names[reason] : "unknown";

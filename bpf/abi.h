@@ -132,6 +132,7 @@ enum reason {
     REASON_DNS_PENDING,     /* dns-pending */
     REASON_GRANTS_FULL,     /* no room to record an answer */
     REASON_NO_MEMORY,       /* the kernel could not track the flow */
+    REASON_FORGED_LOCAL,    /* local traffic with a foreign source, or sent out of a real device */
     REASON_COUNT,
 };
 #define REASON_SLOTS 32
@@ -256,7 +257,7 @@ struct sandbox_config {
     __u8 unused[3];
 };
 
-/* A trie's key holds 256 bytes at most, which leaves three beside a name. */
+/* Three bytes, so that it can take the place of a name's header in a key. */
 SHARED __u32 ruleset_tag(__u64 ruleset)
 {
     return ruleset & 0xffffff;
@@ -268,21 +269,26 @@ struct address_rule_key {
     struct addr addr;
 };
 
-/* The key starts at `prefixlen`; the tag takes the place of the name's first three bytes. */
+/* A whole name would not fit the programs' stack. A rule holds what its key has no room for. */
+#define KEY_NAME_LEN 125
+#define PATTERN_LEN_MAX (NAME_LEN_MAX - KEY_NAME_LEN)
+
+/* The key starts at `prefixlen`. */
 struct name_rule_key {
     __u32 unused;
     __u32 prefixlen;
-    struct name name;
-};
-#define NAME_RULE_KEY_SIZE (sizeof(__u32) + sizeof(struct name))
+    __u8 tag[3];
+    char reversed[KEY_NAME_LEN];
+} __attribute__((aligned(8)));
+#define NAME_RULE_KEY_SIZE (sizeof(struct name_rule_key) - sizeof(__u32))
 
 SHARED void name_rule_key_set(struct name_rule_key *key, const struct name *name, __u32 tag)
 {
-    key->name = *name;
-    key->prefixlen = 8 * (3 + key->name.len);
-    key->name.len = tag >> 16;
-    key->name.unused[0] = tag >> 8;
-    key->name.unused[1] = tag;
+    __builtin_memcpy((__u64 *)key + 1, name, sizeof(key->tag) + sizeof(key->reversed));
+    key->prefixlen = 8 * (3 + (name->len < KEY_NAME_LEN ? name->len : KEY_NAME_LEN));
+    key->tag[0] = tag >> 16;
+    key->tag[1] = tag >> 8;
+    key->tag[2] = tag;
 }
 
 /* For maps that are tries only because an empty trie, unlike an empty hash, takes no memory. */
@@ -303,7 +309,6 @@ enum shape {
     SHAPE_NAME,       /* the name itself */
     SHAPE_SUBDOMAINS, /* names below it */
     SHAPE_SUBTREE,    /* both */
-    SHAPE_GLOB,       /* names one label below it, where that label matches `glob` */
 };
 
 /* A trie holds the first rule of each target. The rest are chained, in the map more_rules. */
@@ -316,9 +321,9 @@ struct kernel_rule {
     __u8 shape;
     __u8 found;      /* enum found bits, where protocol and port match */
     bool has_parent; /* a shorter target is a prefix of this one */
-    __u8 glob_len;
-    __u8 unused;
-    char glob[LABEL_LEN_MAX + 1]; /* reversed */
+    __u8 pattern_len;
+    __u8 zero;
+    char pattern[PATTERN_LEN_MAX]; /* the reversed name past the key; a star stays in its label */
 };
 
 /* ---- Written by the kernel programs ---- */
@@ -328,6 +333,7 @@ enum flow_state {
     FLOW_OPEN,
     FLOW_OPENING,  /* admitted, and the name check has not ended */
     FLOW_UNPROVEN, /* passes only if its packets turn out to stay in the namespace */
+    FLOW_LOCAL,    /* they did, and each one must: a sender can choose its device */
     FLOW_INBOUND,
     FLOW_REFUSED, /* for good: the daemon aborts it */
 };
@@ -361,6 +367,8 @@ struct flow {
     bool name_shown; /* `name` is the stream's SNI or Host */
     bool audited;    /* the name check only watches */
     bool vouched;    /* UDP: every destination that the socket ever named was admitted */
+    bool has_moved;  /* it has named more than one, so an edit may have refused an earlier one */
+    __u8 unused[7];
     __u32 first_seq;
     struct caller caller;
     struct addr nameserver; /* whom it last asked on port 53 */
@@ -408,9 +416,9 @@ _Static_assert(sizeof(struct grant_key) == 24, "pinned layout");
 _Static_assert(sizeof(struct grant) == 144, "pinned layout");
 _Static_assert(sizeof(struct sandbox_config) == 48, "pinned layout");
 _Static_assert(sizeof(struct address_rule_key) == 24, "pinned layout");
-_Static_assert(sizeof(struct name_rule_key) == 264, "pinned layout");
-_Static_assert(sizeof(struct kernel_rule) == 88, "pinned layout");
-_Static_assert(sizeof(struct flow) == 336, "pinned layout");
+_Static_assert(sizeof(struct name_rule_key) == 136, "pinned layout");
+_Static_assert(sizeof(struct kernel_rule) == 152, "pinned layout");
+_Static_assert(sizeof(struct flow) == 344, "pinned layout");
 _Static_assert(sizeof(struct tally) == 608, "pinned layout");
 _Static_assert(sizeof(struct kernel_event) == 312, "pinned layout");
 _Static_assert(REASON_COUNT <= REASON_SLOTS, "pinned layout");

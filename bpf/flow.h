@@ -18,6 +18,7 @@ INLINE struct flow *flow_of(const struct sandbox_config *sandbox, void *sk)
         flow->state = FLOW_NONE;
         flow->ruleset = 0;
         flow->vouched = false;
+        flow->caller.pid = 0;
         flow->epoch = sandbox->epoch;
     }
     return flow;
@@ -42,12 +43,17 @@ INLINE bool flow_owns_netns(const struct sandbox_config *sandbox, const struct f
     return flow->netns == NETNS_SANDBOX ? sandbox->own_netns : flow->netns == NETNS_OTHER;
 }
 
+INLINE bool flow_is_to(const struct flow *flow, const struct query *query)
+{
+    return flow->port == query->port && addr_equal(&flow->addr, &query->addr);
+}
+
 /* The ruleset under which the mark admitted this destination, or 0. */
 INLINE __u64 flow_admitted_under(struct flow *flow, const struct query *query)
 {
     bpf_spin_lock(&flow->lock);
-    bool same = flow->port == query->port && addr_equal(&flow->addr, &query->addr);
-    __u64 ruleset = same ? flow->ruleset : 0;
+    bool holds = flow_is_to(flow, query) && (flow->state != FLOW_LOCAL || query->stays_local);
+    __u64 ruleset = holds ? flow->ruleset : 0;
 
     bpf_spin_unlock(&flow->lock);
     return ruleset;
@@ -58,11 +64,18 @@ static __noinline void flow_admit(const struct sandbox_config *sandbox, struct f
 {
     const struct name *name = name_find(grant_owner(sandbox, query->from_hosts), query->name_id);
 
+    if (query->reason == REASON_LOCAL && !addr_is_loopback(&query->addr))
+        state = FLOW_LOCAL;
     bpf_spin_lock(&flow->lock);
+    bool moves = flow->ruleset && !flow_is_to(flow, query);
+
+    flow->has_moved |= moves;
+    if (state == FLOW_LOCAL || (flow->has_moved && flow->ruleset != sandbox->ruleset))
+        flow->vouched = false;
     if (name) {
         flow->name = *name;
         flow->guard = query->guard;
-    } else if (!query->established) {
+    } else if (moves || !query->established) {
         flow->name.len = 0;
     }
     flow->addr = query->addr;
@@ -149,4 +162,21 @@ INLINE bool judge_dns_socket(void *context, const struct sandbox_config *sandbox
     query->reason = found == LISTENER_NONE || found == dns_tag(sandbox->epoch) ? REASON_LOCAL
                                                                                : REASON_DNS_BYPASS;
     return true;
+}
+
+/* Judges a destination by the name in the mark if the mark `admitted` it, and else afresh. */
+INLINE void judge_flow(void *context, const struct sandbox_config *sandbox, struct flow *flow,
+                       struct query *query, bool admitted)
+{
+    if (judge_dns_socket(context, sandbox, query))
+        return;
+    if (admitted) {
+        judge_again(sandbox, query, flow);
+        if (flow_admitted_under(flow, query))
+            return;
+        /* Another thread moved the socket meanwhile, so that may have been another's name. */
+        query->established = false;
+        query->name_id = 0;
+    }
+    judge(sandbox, query);
 }

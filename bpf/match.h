@@ -11,7 +11,7 @@
 #include "bpf/maps.h"
 
 #define WALK_STEPS_MAX (1 << 21)
-#define GLOB_STEPS_MAX 8192
+#define PATTERN_STEPS_MAX 8192
 
 struct walk {
     __u32 tag;
@@ -81,33 +81,49 @@ GLOBAL __u32 match_address(const struct addr *addr, __u32 tag, __u32 protocol, _
     return walk_result(&at.walk);
 }
 
-/* `glob_at` and `name_at` move together; a mismatch lets the last star take one more character. */
-struct glob_walk {
+/* Both positions move together; a mismatch lets the last star take one more character. */
+struct pattern_walk {
     const struct kernel_rule *rule;
     const __u8 *name; /* a struct name, as bytes: the verifier can bound a byte's index */
-    __u16 name_at, star_name_at;
-    __u8 glob_at, star_glob_at; /* the latter is 0 before the first star */
-    bool matches;
+    __u8 name_at, star_name_at;
+    __u8 pattern_at, star_pattern_at; /* the latter is 0 before the first star */
+    bool covers;
 };
 
-static long glob_step(__u32 index, struct glob_walk *at)
+/* Zero past the end. */
+INLINE __u8 char_at(const __u8 *name, __u8 at)
 {
-    bool has_wanted = at->glob_at < at->rule->glob_len, has_next = at->name_at < at->name[0];
-    __u8 wanted = has_wanted ? at->rule->glob[at->glob_at & LABEL_LEN_MAX] : 0;
-    __u8 next = has_next ? at->name[(at->name_at + 3) & 0xff] : 0;
+    return at < name[0] ? name[(at + 3) & 0xff] : 0;
+}
+
+/* Whether a rule covers a name that it spells out up to the character `next`. */
+INLINE bool shape_covers(enum shape shape, __u8 next)
+{
+    return next == 0 ? shape != SHAPE_SUBDOMAINS : next == '.' && shape != SHAPE_NAME;
+}
+
+static long pattern_step(__u32 index, struct pattern_walk *at)
+{
+    __u32 position = at->pattern_at;
+    bool is_spelt = position >= at->rule->pattern_len;
+
+    barrier_var(position);
+    __u8 wanted = is_spelt ? 0 : at->rule->pattern[position % PATTERN_LEN_MAX];
+    __u8 next = char_at(at->name, at->name_at), taken = char_at(at->name, at->star_name_at);
 
     (void)index;
-    if (wanted == '*') {
-        at->star_glob_at = ++at->glob_at;
-        at->star_name_at = at->name_at;
-    } else if (!has_next || next == '.') {
-        at->matches = !has_next && !has_wanted;
+    if (is_spelt && shape_covers(at->rule->shape, next)) {
+        at->covers = true;
         return 1;
-    } else if (wanted == next) {
-        at->glob_at++;
+    }
+    if (wanted == '*') {
+        at->star_pattern_at = ++at->pattern_at;
+        at->star_name_at = at->name_at;
+    } else if (wanted && wanted == next) {
+        at->pattern_at++;
         at->name_at++;
-    } else if (at->star_glob_at) {
-        at->glob_at = at->star_glob_at;
+    } else if (at->star_pattern_at && taken && taken != '.') {
+        at->pattern_at = at->star_pattern_at;
         at->name_at = ++at->star_name_at;
     } else {
         return 1;
@@ -117,25 +133,23 @@ static long glob_step(__u32 index, struct glob_walk *at)
 
 struct name_walk {
     struct walk walk;
-    struct glob_walk glob;
+    struct pattern_walk pattern;
     struct name_rule_key key;
 };
 
-INLINE bool name_is_covered(struct glob_walk *glob, const struct kernel_rule *rule)
+INLINE bool name_is_covered(struct pattern_walk *at, const struct kernel_rule *rule)
 {
-    __u32 end = rule->prefixlen / 8; /* the byte of the name that follows the rule's target */
+    __u8 keyed = rule->prefixlen / 8 - 3;
 
-    if (end - 3 == glob->name[0])
-        return rule->shape == SHAPE_NAME || rule->shape == SHAPE_SUBTREE;
-    if (glob->name[end & 0xff] != '.' || rule->shape == SHAPE_NAME)
-        return false;
-    if (rule->shape != SHAPE_GLOB)
-        return true;
-    /* Zeroes read from the map, not constants, or the verifier would try every step in turn. */
-    *glob = (struct glob_walk){
-        .rule = rule, .name = glob->name, .name_at = end - 2, .glob_at = rule->unused};
-    bpf_loop(GLOB_STEPS_MAX, glob_step, glob, 0);
-    return glob->matches;
+    if (!rule->pattern_len)
+        return shape_covers(rule->shape, char_at(at->name, keyed));
+    at->rule = rule;
+    at->name_at = at->star_name_at = keyed;
+    /* Not constants, or the verifier would follow every step in turn. */
+    at->pattern_at = at->star_pattern_at = rule->zero;
+    at->covers = false;
+    bpf_loop(PATTERN_STEPS_MAX, pattern_step, at, 0);
+    return at->covers;
 }
 
 static long name_step(__u32 index, struct name_walk *at)
@@ -146,7 +160,7 @@ static long name_step(__u32 index, struct name_walk *at)
     if (!rule)
         return 1;
     at->key.prefixlen = rule->prefixlen - 1;
-    return walk_past(&at->walk, rule, name_is_covered(&at->glob, rule));
+    return walk_past(&at->walk, rule, name_is_covered(&at->pattern, rule));
 }
 
 GLOBAL __u32 match_name(const struct name *name, __u32 tag, __u32 protocol, __u32 port)
@@ -156,7 +170,7 @@ GLOBAL __u32 match_name(const struct name *name, __u32 tag, __u32 protocol, __u3
     if (!name || name->len == 0 || name->len > NAME_LEN_MAX)
         return 0;
     at.walk = (struct walk){.tag = tag, .protocol = protocol, .port = port};
-    at.glob.name = (const __u8 *)name;
+    at.pattern.name = (const __u8 *)name;
     name_rule_key_set(&at.key, name, tag);
     bpf_loop(WALK_STEPS_MAX, name_step, &at, 0);
     return walk_result(&at.walk);

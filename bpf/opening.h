@@ -12,7 +12,6 @@
 
 #define OPENING_BYTES_MAX 65536
 #define HELLO_BYTES_MAX 16384
-#define METHOD_LEN_MAX 64
 
 enum opening_result {
     OPENING_MORE,
@@ -62,10 +61,10 @@ struct opening {
     __u8 record_at; /* in a record's five-byte header */
     __u8 name_len, name_at;
     bool has_name, has_host;
-    bool is_http, is_connect, has_lower_case, has_path, is_absolute, is_odd;
-    bool after_cr;
+    bool is_http, is_connect, is_pri, has_lower_case, has_path, is_absolute, is_odd;
+    bool is_alert, after_cr;
     bool diverged; /* for the packet hook: `name` is no prefix of the name that admitted the flow */
-    __u8 unused[6];
+    __u8 unused[4];
     char name[256]; /* lower case, without a trailing dot once complete */
 };
 
@@ -153,7 +152,8 @@ SHARED enum opening_result opening_read(struct opening *o, __u8 c)
         o->state = c == TLS_HANDSHAKE || c == TLS_ALERT ? AT_HELLO_TYPE : AT_BLANKS;
     /* Up to here a request line may still turn out to be some other protocol's first line. */
     if (++o->offset > OPENING_BYTES_MAX)
-        return o->state >= AT_BLANKS && !o->is_http && !o->has_path && !o->is_absolute
+        return o->state > AT_BLANKS && o->state != AT_TARGET && !o->is_http && !o->has_path &&
+                       !o->is_absolute
                    ? OPENING_OTHER
                    : OPENING_BAD;
     return o->state >= AT_BLANKS ? http_read(o, c) : tls_read(o, c);

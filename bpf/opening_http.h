@@ -8,6 +8,7 @@
 /* Lower-case text as `word` holds it. */
 #define WORD_CONNECT 0x636f6e6e656374ULL
 #define WORD_PRI 0x707269ULL
+#define WORD_PREFACE_END 0x2f322e302020ULL /* "/2.0", CR and LF */
 #define WORD_HOST 0x686f7374ULL
 #define WORD_SCHEME_END 0x3a2f2fULL    /* "://" */
 #define WORD_VERSION 0x20687474702fULL /* " http/" */
@@ -32,7 +33,9 @@ SHARED enum opening_result http_request_line(struct opening *o, __u8 c)
     if (c != '\n')
         return OPENING_MORE;
     if (!o->is_http) /* an HTTP/0.9 request can still choose a site by its URI */
-        return o->is_absolute ? OPENING_BAD : OPENING_OTHER;
+        return o->is_absolute && o->is_odd ? OPENING_BAD : OPENING_OTHER;
+    if (o->is_pri && word_ends_with(o, WORD_PREFACE_END, 6)) /* HTTP/2 */
+        return OPENING_OTHER;
     return o->is_odd ? OPENING_BAD : opening_enter(o, AT_FIELD_NAME);
 }
 
@@ -48,14 +51,15 @@ SHARED enum opening_result http_method(struct opening *o, __u8 raw, __u8 c)
 {
     if (o->state == AT_BLANKS && (is_blank(c) || c == '\r' || c == '\n'))
         return OPENING_MORE;
-    if (is_token_char(c) && o->count < METHOD_LEN_MAX) {
+    if (is_token_char(c)) {
         o->state = AT_METHOD;
         o->has_lower_case |= raw >= 'a' && raw <= 'z';
         word_add(o, c);
         return OPENING_MORE;
     }
-    if (!is_blank(c) || (o->word == WORD_PRI && !o->has_lower_case)) /* HTTP/2's preface */
+    if (!is_blank(c))
         return OPENING_OTHER;
+    o->is_pri = o->word == WORD_PRI;
     o->is_connect = o->word == WORD_CONNECT && !o->has_lower_case;
     return opening_enter(o, AT_TARGET);
 }

@@ -5,6 +5,8 @@
 #define TLS_ALERT 0x15
 #define TLS_HANDSHAKE 0x16
 #define TLS_MAJOR 3
+#define TLS_MAJOR_TOLERATED 0x0f
+#define TLS_ALERT_LEN 2
 #define TLS_CLIENT_HELLO 1
 #define TLS_VERSION_AND_RANDOM 34
 #define TLS_SERVER_NAME 0
@@ -39,6 +41,8 @@ SHARED enum opening_result tls_number(struct opening *o, __u32 number)
 {
     switch (o->state) {
     case AT_HELLO_TYPE:
+        if (o->is_odd)
+            return number == TLS_CLIENT_HELLO ? OPENING_BAD : OPENING_OTHER;
         return tls_expect(o, number == TLS_CLIENT_HELLO, 0, AT_HELLO_LEN);
     case AT_HELLO_LEN:
         o->hello_left = number;
@@ -80,21 +84,29 @@ SHARED enum opening_result tls_hello_byte(struct opening *o, __u8 c)
     return ++o->count < tls_number_size(o->state) ? OPENING_MORE : tls_number(o, (__u32)o->word);
 }
 
+/*
+ * Some servers take any small version in the first record, and some pass over an alert and then
+ * read a hello. So an odd first record is another protocol only if it is neither.
+ */
 SHARED enum opening_result tls_record_header(struct opening *o, __u8 c)
 {
     __u8 at = o->record_at;
 
     o->record_at = at == 4 ? 0 : at + 1;
-    if (at == 0)
-        o->is_odd = c != TLS_HANDSHAKE;
-    if (at == 1 && c != TLS_MAJOR)
-        return o->offset == 2 ? OPENING_OTHER : OPENING_BAD;
-    /* Some servers pass over an alert, and would then read a hello that was never checked. */
-    if (at == 1 && o->is_odd)
-        return OPENING_BAD;
+    if (at == 0 && c != TLS_HANDSHAKE) {
+        o->is_alert = true;
+        return o->offset == 1 ? OPENING_MORE : OPENING_BAD;
+    }
+    if (at == 1 && c != TLS_MAJOR) {
+        o->is_odd = true;
+        return o->offset > 2 ? OPENING_BAD : c > TLS_MAJOR_TOLERATED ? OPENING_OTHER : OPENING_MORE;
+    }
     if (at >= 3)
         o->record_left = o->record_left << 8 | c;
-    return at == 4 && o->record_left == 0 ? OPENING_BAD : OPENING_MORE;
+    if (at < 4 || (!o->is_alert && o->record_left > 0))
+        return OPENING_MORE;
+    return o->is_odd && !(o->is_alert && o->record_left == TLS_ALERT_LEN) ? OPENING_OTHER
+                                                                          : OPENING_BAD;
 }
 
 SHARED enum opening_result tls_read(struct opening *o, __u8 c)

@@ -14,17 +14,36 @@
 #define IPV6_LEN 40
 #define NEIGHBOUR_MESSAGE_MAX 40
 
-/* Where the transport header starts; or 0 if an option or an extension header could reroute it. */
-INLINE __u32 transport_offset(struct __sk_buff *skb)
+/*
+ * A socket can send to a loopback address through any device. And in IPv6 it can claim any source:
+ * whatever local service it talks to, its own listener too, would then answer to that host.
+ */
+INLINE bool is_forged_local(const struct __sk_buff *skb, const struct addr *source,
+                            const struct addr *destination)
+{
+    if (skb->ifindex != LOOPBACK_IFINDEX)
+        return addr_is_loopback(destination);
+    return source && !addr_is_loopback(source) && !addr_equal(source, destination);
+}
+
+/* Where the transport header starts; or, negated, the reason to refuse the IP header. */
+static __noinline int check_ip_header(struct __sk_buff *skb)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     const __u8 *ip = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
 
-    if (ip + IPV4_LEN > end)
-        return 0;
-    if (ip[0] >> 4 == 4)
-        return ip[0] == IPV4_PLAIN ? IPV4_LEN : 0;
-    return ip[6] == IPPROTO_TCP || ip[6] == IPPROTO_UDP || ip[6] == IPPROTO_ICMPV6 ? IPV6_LEN : 0;
+    if (ip + IPV4_LEN <= end && ip[0] == IPV4_PLAIN) {
+        struct addr destination = addr_from_v4(*(const __be32 *)(ip + 16));
+
+        return is_forged_local(skb, NULL, &destination) ? -REASON_FORGED_LOCAL : IPV4_LEN;
+    }
+    /* An option or an extension header can route a packet through another host. */
+    if (ip + IPV6_LEN > end || ip[0] >> 4 != 6 ||
+        (ip[6] != IPPROTO_TCP && ip[6] != IPPROTO_UDP && ip[6] != IPPROTO_ICMPV6))
+        return -REASON_IP_OPTIONS;
+    const struct addr *ends = (const struct addr *)(ip + 8);
+
+    return is_forged_local(skb, &ends[0], &ends[1]) ? -REASON_FORGED_LOCAL : IPV6_LEN;
 }
 
 INLINE bool read_destination(struct __sk_buff *skb, struct query *query)
@@ -55,12 +74,12 @@ static __noinline bool read_segment(struct __sk_buff *skb, __u32 at, struct segm
  * A namespace made inside the sandbox has the kernel's own raw sockets for neighbour discovery and
  * multicast listener reports, without which IPv6 does not work.
  */
-INLINE bool is_ipv6_upkeep(struct __sk_buff *skb, const struct bpf_sock *sk)
+static __noinline bool is_ipv6_upkeep(struct __sk_buff *skb, const struct bpf_sock *sk)
 {
-    __u8 ip[IPV6_LEN + 9];
+    __u8 ip[IPV6_LEN + 1];
 
     if (sk->type != SOCK_RAW || sk->protocol != IPPROTO_ICMPV6 ||
-        bpf_skb_load_bytes(skb, 0, ip, sizeof(ip) - 1))
+        bpf_skb_load_bytes(skb, 0, ip, sizeof(ip)))
         return false;
     __u8 next = ip[6], hops = ip[7], type = ip[IPV6_LEN];
 
@@ -101,26 +120,21 @@ INLINE bool admit_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
     struct query query = {.protocol = PROTOCOL_TCP, .established = sk->state != TCP_SYN_SENT};
 
     query_set_peer(&query, sk);
+    query.stays_local = skb->ifindex == LOOPBACK_IFINDEX && flow_owns_netns(sandbox, flow);
     __u64 admitted = flow_admitted_under(flow, &query);
 
     if (admitted && admitted == sandbox->ruleset)
         return true;
-    if (!admitted && query.established && has_listener(skb, sk)) {
+    if (flow->state == FLOW_NONE && query.established && has_listener(skb, sk)) {
         flow->state = FLOW_INBOUND;
         return true;
     }
     /* The start of a stream that is already under way cannot be checked. */
     bool can_check = admitted ? flow->state == FLOW_OPENING : !query.established;
 
-    query.stays_local = skb->ifindex == LOOPBACK_IFINDEX && flow_owns_netns(sandbox, flow);
     if (!admitted)
         flow->name.len = flow->name_shown = 0;
-    if (!judge_dns_socket(skb, sandbox, &query)) {
-        if (admitted)
-            judge_again(sandbox, &query, flow);
-        else
-            judge(sandbox, &query);
-    }
+    judge_flow(skb, sandbox, flow, &query, admitted);
     /* The daemon reports a live flow that is cut off, when it aborts it. */
     if (!admitted && (!query.established || query_passes(&query)))
         report(sandbox, &query, flow);
@@ -157,7 +171,7 @@ INLINE int on_tcp_packet(struct __sk_buff *skb, struct bpf_sock *sk,
     /* A peer that was once allowed is told that the connection is over. */
     if ((segment.flags & TCP_RST) && segment.data_len == 0 && flow->ruleset)
         return PASS;
-    if (flow->state == FLOW_REFUSED)
+    if (!passes || flow->state == FLOW_REFUSED) /* and not just held */
         ask_for_sweep(sandbox);
     return REFUSE;
 }
@@ -170,6 +184,9 @@ INLINE int on_datagram(struct __sk_buff *skb, struct bpf_sock *sk,
 
     if (vouched && flow->ruleset == sandbox->ruleset)
         return PASS;
+    if (vouched && flow->has_moved)
+        vouched = flow->vouched = false;
+    query.stays_local = skb->ifindex == LOOPBACK_IFINDEX && flow_owns_netns(sandbox, flow);
     if (vouched) {
         bpf_spin_lock(&flow->lock);
         query.addr = flow->addr;
@@ -185,11 +202,7 @@ INLINE int on_datagram(struct __sk_buff *skb, struct bpf_sock *sk,
 
     if (admitted && admitted == sandbox->ruleset)
         return PASS;
-    query.stays_local = skb->ifindex == LOOPBACK_IFINDEX && flow_owns_netns(sandbox, flow);
-    if (admitted)
-        judge_again(sandbox, &query, flow);
-    else if (!judge_dns_socket(skb, sandbox, &query))
-        judge(sandbox, &query);
+    judge_flow(skb, sandbox, flow, &query, admitted);
     if (!admitted || !query_passes(&query))
         report(sandbox, &query, flow);
     if (!query_passes(&query))
@@ -212,12 +225,12 @@ INLINE int on_packet(struct __sk_buff *skb)
         return is_ipv6_upkeep(skb, sk) ? PASS
                                        : refuse_packet(skb, sandbox, NULL, REASON_SOCKET_TYPE);
     struct flow *flow = flow_of(sandbox, sk);
-    __u32 at = transport_offset(skb);
+    int at = check_ip_header(skb);
 
     if (!flow)
         return refuse_packet(skb, sandbox, NULL, REASON_NO_MEMORY);
-    if (!at)
-        return refuse_packet(skb, sandbox, flow, REASON_IP_OPTIONS);
+    if (at < 0)
+        return refuse_packet(skb, sandbox, flow, -at);
     return is_tcp ? on_tcp_packet(skb, sk, sandbox, flow, at)
                   : on_datagram(skb, sk, sandbox, flow, at);
 }

@@ -10,6 +10,7 @@ INLINE void count_in(struct verdict_counts *counts, __u32 reason, bool audited)
 {
     __u64 *row = audited ? counts->audited : counts->verdicts;
 
+    barrier_var(reason); /* or the compiler drops a bound that older verifiers cannot infer */
     __sync_fetch_and_add(&row[reason % REASON_SLOTS], 1);
 }
 

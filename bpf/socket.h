@@ -68,15 +68,13 @@ INLINE int connect_tcp(struct bpf_sock_addr *context, const struct sandbox_confi
                        struct flow *flow, struct query *query)
 {
     /* A socket can be disconnected and used again. */
-    if (flow->state != FLOW_NONE)
-        bpf_sk_storage_delete(&openings, context->sk);
+    bpf_sk_storage_delete(&openings, context->sk);
     flow->state = FLOW_NONE;
     flow->ruleset = 0;
     flow->name_shown = false;
     flow_note_caller(sandbox, flow, context);
     query->stays_local = flow_owns_netns(sandbox, flow) && addr_is_loopback(&query->addr);
-    if (!judge_dns_socket(context, sandbox, query))
-        judge(sandbox, query);
+    judge_flow(context, sandbox, flow, query, false);
     if (!reason_passes(query->reason) && may_stay_local(sandbox, flow, query) &&
         may_be_own_address(context, query, true)) {
         flow->state = FLOW_UNPROVEN;
@@ -104,16 +102,14 @@ INLINE int name_udp_peer(struct bpf_sock_addr *context, const struct sandbox_con
         return PASS;
     bool has_other_peer = context->sk->state == TCP_ESTABLISHED && !admitted;
 
-    if (has_other_peer || (is_dns && query->port != sandbox->dns_port) ||
-        (!admitted && flow->ruleset && flow->ruleset != sandbox->ruleset))
+    if (has_other_peer)
+        flow->has_moved = true;
+    if (is_dns && query->port != sandbox->dns_port) /* a neighbour's socket may appear there */
         flow->vouched = false;
     if (!flow->caller.pid)
         flow_note_caller(sandbox, flow, context);
     query->stays_local = flow_owns_netns(sandbox, flow) && addr_is_loopback(&query->addr);
-    if (admitted)
-        judge_again(sandbox, query, flow);
-    else if (!judge_dns_socket(context, sandbox, query))
-        judge(sandbox, query);
+    judge_flow(context, sandbox, flow, query, admitted);
     /* libc connects UDP sockets just to rank addresses: what is worth a word waits for a datagram.
      */
     if (call == CALL_CONNECT

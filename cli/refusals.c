@@ -15,6 +15,7 @@ static const char *const advice[REASON_COUNT + 1] = {
     [REASON_DNS_BYPASS] = "ask DNS on port 53",
     [REASON_SOCKET_TYPE] = "only TCP, UDP and ping sockets can be made",
     [REASON_IP_OPTIONS] = "IP options and extension headers never pass",
+    [REASON_FORGED_LOCAL] = "local traffic must keep its own source address, and stay on lo",
     [REASON_DNS_RATE] = "over dns-queries-per-second",
     [REASON_DNS_NEW_NAMES] = "over dns-new-names-per-minute",
     [REASON_DNS_PENDING] = "over dns-pending",

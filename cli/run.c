@@ -6,7 +6,9 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/sched.h>
+#include <seccomp.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -82,6 +84,25 @@ static _Noreturn void become_command(const struct run *run)
     _exit(cause == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
 }
 
+/* Or the command could type into the caller's shell, which is outside the sandbox. */
+static int forbid_typing(void)
+{
+    static const unsigned long requests[] = {TIOCSTI, TIOCLINUX};
+    static const uint32_t companions[] = {SCMP_ARCH_X86, SCMP_ARCH_X32, SCMP_ARCH_ARM};
+    scmp_filter_ctx filter = must(seccomp_init(SCMP_ACT_ALLOW));
+    int err = 0;
+
+    for (size_t i = 0; i < COUNT(companions); i++) /* a call of any other kind is fatal */
+        seccomp_arch_add(filter, companions[i]);
+    for (size_t i = 0; i < COUNT(requests) && !err; i++)
+        err = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(ioctl), 1,
+                               SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, requests[i]));
+    if (!err)
+        err = seccomp_load(filter);
+    seccomp_release(filter);
+    return err;
+}
+
 static int be_init(const struct run *run, int gate)
 {
     const struct run_user *user = &run->user;
@@ -93,6 +114,8 @@ static int be_init(const struct run *run, int gate)
     if (!err &&
         (err = privileges_drop(user->uid, user->gid, user->groups, (size_t)user->group_count)))
         fail_errno(&error, err, "cannot drop privileges");
+    if (!err && (err = forbid_typing()))
+        fail_errno(&error, err, "cannot protect the terminal");
     if (err) {
         say("%s", error.text);
         return STATUS_OWN_FAILURE;

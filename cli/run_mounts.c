@@ -90,6 +90,11 @@ int run_mounts_prepare(struct error *error)
 
     if (unshare(CLONE_NEWCGROUP) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
         return fail_errno(error, -errno, "cannot make the command's namespaces");
+    /* The kernel refuses to run a program, such as ping, whose file capabilities it must withhold.
+     */
+    struct mount_attr no_setuid = {.attr_set = MOUNT_ATTR_NOSUID};
+
+    mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &no_setuid, sizeof(no_setuid));
     int err = replace_mounts();
 
     for (size_t i = 0; !err && i < COUNT(hidden); i++)

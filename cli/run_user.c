@@ -46,8 +46,10 @@ int run_user_choose(const char *given, struct run_user *user, struct error *erro
 
         return choose(name, group, user, error);
     }
-    if (getenv("SUDO_UID"))
-        return choose(getenv("SUDO_UID"), getenv("SUDO_GID"), user, error);
+    const char *sudo_uid = getenv("SUDO_UID");
+
+    if (sudo_uid)
+        return choose(sudo_uid, getenv("SUDO_GID"), user, error);
     user->uid = getuid();
     user->gid = getgid();
     user->group_count = getgroups(RUN_GROUPS_MAX, user->groups);

@@ -3,8 +3,6 @@
 #include "daemon/events.h"
 #include "loader/sweep.h"
 
-/* A sandbox that keeps asking for sweeps gets one part in this many of the daemon's time. */
-#define SWEEP_SHARE 50
 #define SWEEP_GAP_MIN_NS 20000000ULL
 #define SWEEP_GAP_MAX_NS 750000000ULL
 
@@ -19,18 +17,21 @@ static int find(const struct sandbox *sandbox, struct sweep *sweep, int *diag)
 {
     AUTO_FD int netns = sandbox->sockets.count ? netns_of_socket(sandbox->sockets.fd[0]) : -1;
 
-    *sweep = (struct sweep){
-        &postern.kernel, &sandbox->config, &sandbox->ruleset.policy, owns_cgroup, NULL, 0};
+    sweep->kernel = &postern.kernel;
+    sweep->config = &sandbox->config;
+    sweep->ruleset = &sandbox->ruleset;
+    sweep->all_udp = !sandbox->udp_is_swept;
+    sweep->owns_cgroup = owns_cgroup;
     if (sandbox->sockets.count == 0)
         return 0;
     *diag = netns < 0 ? netns : diag_open(netns);
     return *diag < 0 ? *diag : sweep_find(sweep, *diag);
 }
 
-int aborts_sweep(struct sandbox *sandbox)
+int aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
 {
     AUTO_FD int diag = -1;
-    struct sweep sweep;
+    struct sweep sweep = {.before = before};
     int aborted = 0, err = find(sandbox, &sweep, &diag);
     AUTO_FREE struct victim *victims = sweep.victims;
 
@@ -46,6 +47,7 @@ int aborts_sweep(struct sandbox *sandbox)
     }
     sandbox->aborted += (uint64_t)aborted;
     postern.aborted += (uint64_t)aborted;
+    sandbox->udp_is_swept = !sandbox->is_priming && sweep.count < SWEEP_VICTIMS_MAX;
     if (sweep.count == SWEEP_VICTIMS_MAX && aborted > 0)
         aborts_sweep_soon(sandbox);
     if (err)
@@ -59,8 +61,8 @@ static void on_sweep_due(int fd UNUSED, short what UNUSED, void *arg)
     struct sandbox *sandbox = arg;
     uint64_t start = boot_ns();
 
-    aborts_sweep(sandbox);
-    uint64_t gap = SWEEP_GAP_MIN_NS + (boot_ns() - start) * SWEEP_SHARE;
+    aborts_sweep(sandbox, NULL);
+    uint64_t gap = SWEEP_GAP_MIN_NS + (boot_ns() - start) * DAEMON_SHARE;
 
     sandbox->next_sweep_ns = start + (gap < SWEEP_GAP_MAX_NS ? gap : SWEEP_GAP_MAX_NS);
 }
@@ -88,7 +90,7 @@ static void on_primed(void *arg)
 
     if (sandbox) {
         sandbox->is_priming = false;
-        aborts_sweep(sandbox);
+        aborts_sweep(sandbox, NULL);
     }
     priming->done(priming->arg);
 }
@@ -96,12 +98,13 @@ static void on_primed(void *arg)
 void aborts_sweep_older(struct sandbox *sandbox, resolver_done_fn done, void *arg)
 {
     AUTO_FD int diag = -1;
-    struct sweep sweep;
+    struct sweep sweep = {0};
     int err = find(sandbox, &sweep, &diag);
     AUTO_FREE struct victim *victims = sweep.victims;
     AUTO_FREE struct addr *peers = xcalloc(sweep.count, sizeof(*peers));
 
     if (!err && sweep.count == 0) {
+        sandbox->udp_is_swept = true;
         done(arg);
         return;
     }

@@ -3,8 +3,11 @@
 
 #include "daemon/resolver.h"
 
-/* Now. Returns how many it aborted, or a negative errno, which it has logged. */
-int aborts_sweep(struct sandbox *sandbox);
+/*
+ * Now. After an edit, `before` is the ruleset that it replaced; else NULL. Returns how many it
+ * aborted, or a negative errno, which it has logged.
+ */
+int aborts_sweep(struct sandbox *sandbox, const struct ruleset *before);
 /* Within a second, at a pace that one sandbox cannot turn against the others. */
 void aborts_sweep_soon(struct sandbox *sandbox);
 /* After an attach: first gives older connections the chance to be found under a listed name. */

@@ -6,6 +6,9 @@
 #include "base/resolver_link.h"
 #include "loader/kernel.h"
 
+/* Work that a sandbox can keep asking for gets one part in this many of the daemon's time. */
+#define DAEMON_SHARE 50
+
 struct daemon {
     struct config config; /* max_sandboxes is what the descriptor limit holds */
     struct kernel kernel;

@@ -6,4 +6,4 @@
  * A non-blocking TCP socket, made inside the sandbox's namespace and connecting to its engine's
  * DNS. -ENOENT if it has none.
  */
-int engine_dns_connect(const struct sandbox *sandbox);
+int engine_dns_connect(struct sandbox *sandbox);

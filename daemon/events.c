@@ -36,16 +36,16 @@ static int on_event(void *arg UNUSED, void *data, size_t size)
     if (sandbox && from->asks_sweep) {
         aborts_sweep_soon(sandbox);
     } else if (sandbox) {
-        struct log_event event = {.verdict = from->verdict,
-                                  .reason = from->reason,
-                                  .protocol = from->protocol,
-                                  .guard = from->guard,
-                                  .has_addr =
-                                      from->protocol || !addr_equal(&from->addr, &(struct addr){.words = {0}}),
-                                  .is_opening = from->is_opening,
-                                  .port = from->port,
-                                  .pid = from->caller.pid,
-                                  .addr = from->addr};
+        struct log_event event = {
+            .verdict = from->verdict,
+            .reason = from->reason,
+            .protocol = from->protocol,
+            .guard = from->guard,
+            .has_addr = from->protocol || !addr_equal(&from->addr, &(struct addr){.words = {0}}),
+            .is_opening = from->is_opening,
+            .port = from->port,
+            .pid = from->caller.pid,
+            .addr = from->addr};
 
         memcpy(event.comm, from->caller.comm, sizeof(event.comm) - 1);
         name_unpack(&from->name, event.name);

@@ -39,7 +39,8 @@ static int on_attach(struct client *client, struct error *error)
     announce(client, sandbox);
     if (strcmp(json_get_text(client->request, "kind"), "attach") == 0)
         reattach_restart();
-    if (json_get_flag(client->request, "fresh"))
+    sandbox->udp_is_swept = json_get_flag(client->request, "fresh");
+    if (sandbox->udp_is_swept) /* nothing has run in it */
         return 0;
     aborts_sweep_older(sandbox, client_reply, client);
     return REPLIES_LATER;
@@ -153,7 +154,7 @@ static int edit(struct client *client, struct error *error,
         warn_if_overruled(client, &sandbox->ruleset.policy, change == change_by_allow);
     else if (reattach_update(sandbox->container_id, client->request))
         client_warn(client, "cannot store the policy for the container's next start");
-    int aborted = aborts_sweep(sandbox);
+    int aborted = aborts_sweep(sandbox, rules_last_replaced());
 
     if (aborted < 0)
         client_warn(client, "cannot abort refused connections, which only stall: %s",

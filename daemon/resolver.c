@@ -197,7 +197,7 @@ static void on_resolver_event(const struct link_message *message)
 
 static void on_want_engine(const struct link_message *message)
 {
-    const struct sandbox *sandbox = sandbox_by_id(message->sandbox);
+    struct sandbox *sandbox = sandbox_by_id(message->sandbox);
     struct link_message reply = about(LINK_ENGINE_SOCKET, NULL);
     AUTO_FD int fd = sandbox ? engine_dns_connect(sandbox) : -ESRCH;
 

@@ -102,6 +102,11 @@ void rules_retire(struct sandbox *sandbox)
     retired = entry;
 }
 
+const struct ruleset *rules_last_replaced(void)
+{
+    return &retired->ruleset;
+}
+
 static int write_ruleset(const struct sandbox *sandbox, struct ruleset *ruleset,
                          struct error *error)
 {
@@ -120,9 +125,23 @@ static int write_ruleset(const struct sandbox *sandbox, struct ruleset *ruleset,
     return err ? fail_errno(error, err, "cannot write the rules to the kernel") : 0;
 }
 
+static void on_deadline(int fd, short what, void *arg);
+
+/* A second at a time, since the loop's clock stands still while the host is suspended. */
+static bool waits_for_deadline(struct sandbox *sandbox)
+{
+    uint64_t now = boot_ns(), left = sandbox->deadline_ns > now ? sandbox->deadline_ns - now : 0;
+
+    daemon_after(&sandbox->deadline_timer, left < NS_PER_S ? left : NS_PER_S, on_deadline, sandbox);
+    return left > 0;
+}
+
 static void on_deadline(int fd UNUSED, short what UNUSED, void *arg)
 {
     struct sandbox *sandbox = arg;
+
+    if (waits_for_deadline(sandbox))
+        return;
     AUTO_JSON json_object *record = sandbox_record(sandbox);
     struct error error;
 
@@ -132,23 +151,23 @@ static void on_deadline(int fd UNUSED, short what UNUSED, void *arg)
         return;
     }
     resolver_set_policy(sandbox, NULL, NULL);
-    aborts_sweep(sandbox);
+    aborts_sweep(sandbox, rules_last_replaced());
 }
 
 /* The kernel stops new connections at a deadline by itself. This ends the open ones. */
 static void watch_deadlines(struct sandbox *sandbox)
 {
     const struct policy *policy = &sandbox->ruleset.policy;
-    uint64_t first = UINT64_MAX, now = boot_ns();
+    uint64_t first = UINT64_MAX;
 
     for (size_t i = 0; i < policy->count; i++)
         if (policy->rules[i].deadline_ns && policy->rules[i].deadline_ns < first)
             first = policy->rules[i].deadline_ns;
+    sandbox->deadline_ns = first;
     if (first == UINT64_MAX)
         daemon_drop_event(&sandbox->deadline_timer);
     else
-        daemon_after(&sandbox->deadline_timer, first > now ? first - now + 1000 : 0, on_deadline,
-                     sandbox);
+        waits_for_deadline(sandbox);
 }
 
 static int commit(struct sandbox *sandbox, const char *record, const struct sandbox_config *config,

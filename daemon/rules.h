@@ -8,6 +8,8 @@
  * and not -1, that last step attaches the programs too. On failure the sandbox is as it was.
  */
 int rules_apply(struct sandbox *sandbox, json_object *record, int cgroup, struct error *error);
+/* What an edit has just replaced, until the event loop's next turn. */
+const struct ruleset *rules_last_replaced(void);
 /* Deletes the sandbox's ruleset from the maps, once no program can be reading it. */
 void rules_retire(struct sandbox *sandbox);
 

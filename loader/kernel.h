@@ -11,11 +11,11 @@ enum hook {
     HOOK_RECVMSG4,
     HOOK_RECVMSG6,
     HOOK_EGRESS,
-    HOOK_SOCKET,
     HOOK_CONNECT4,
     HOOK_CONNECT6,
     HOOK_SENDMSG4,
     HOOK_SENDMSG6,
+    HOOK_SOCKET, /* last: it vouches for a socket, trusting the others to see all that it does */
     HOOK_COUNT,
 };
 

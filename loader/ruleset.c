@@ -5,7 +5,7 @@
 /* A rule beside the key that it is found under. */
 struct target {
     const struct rule *rule;
-    uint8_t *key; /* an address, or a reversed name */
+    uint8_t *key; /* an address, or a reversed name that may go on past `bits` */
     uint16_t bits;
     bool is_name;
 };
@@ -25,21 +25,18 @@ static int put(const struct pass *pass, int map, const void *key, const void *va
     return 0;
 }
 
-static void reverse(char *to, const char *from, size_t len)
-{
-    for (size_t i = 0; i < len; i++)
-        to[i] = from[len - 1 - i];
-}
-
 static struct target target_of(const struct rule *rule)
 {
     bool is_name = rule->kind >= RULE_NAME;
-    size_t len = is_name ? strlen(rule->name) : sizeof(struct addr);
+    AUTO_FREE char *whole = rule->glob ? xasprintf("%s.%s", rule->glob, rule->name) : NULL;
+    const char *text = whole ? whole : rule->name;
+    size_t len = is_name ? strlen(text) : sizeof(struct addr);
     struct target target = {rule, xcalloc(len + 1, 1), 0, is_name};
 
     if (is_name) {
-        reverse((char *)target.key, rule->name, len);
-        target.bits = (uint16_t)(8 * len);
+        for (size_t i = 0; i < len; i++)
+            target.key[i] = text[len - 1 - i];
+        target.bits = (uint16_t)(8 * strnlen(rule->name, KEY_NAME_LEN));
     } else if (rule->kind == RULE_ADDRESS) {
         memcpy(target.key, &rule->addr, len);
         target.bits = rule->prefix_bits;
@@ -54,8 +51,8 @@ static int compare_targets(const void *left, const void *right)
 
     if (a->is_name != b->is_name)
         return a->is_name - b->is_name;
-    int order = a->is_name ? strcmp((char *)a->key, (char *)b->key)
-                           : memcmp(a->key, b->key, sizeof(struct addr));
+    size_t shared = a->is_name ? (a->bits < b->bits ? a->bits : b->bits) / 8 : sizeof(struct addr);
+    int order = memcmp(a->key, b->key, shared);
 
     return order ? order : a->bits - b->bits;
 }
@@ -74,13 +71,12 @@ static enum shape shape_of(const struct policy *policy, const struct rule *rule)
     case RULE_ADDRESS:
         return rule->prefix_bits < 96 ? SHAPE_IPV6 : SHAPE_ALL;
     case RULE_NAME:
+    case RULE_GLOB:
         return SHAPE_NAME;
     case RULE_SUBDOMAINS:
         return SHAPE_SUBDOMAINS;
     case RULE_SUBTREE:
         return SHAPE_SUBTREE;
-    case RULE_GLOB:
-        return SHAPE_GLOB;
     default:
         return SHAPE_ALL;
     }
@@ -109,11 +105,14 @@ static struct kernel_rule compile(const struct policy *policy, const struct targ
         .protocols = everywhere ? PROTOCOL_ALL : rule->protocols,
         .shape = shape_of(policy, rule),
         .found = found_of(rule),
-        .glob_len = rule->glob ? strnlen(rule->glob, LABEL_LEN_MAX) : 0,
     };
 
-    if (rule->glob)
-        reverse(compiled.glob, rule->glob, compiled.glob_len);
+    if (target->is_name) {
+        const char *rest = (const char *)target->key + target->bits / 8;
+
+        compiled.pattern_len = strnlen(rest, PATTERN_LEN_MAX); /* no entry is longer than a name */
+        memcpy(compiled.pattern, rest, compiled.pattern_len);
+    }
     return compiled;
 }
 

@@ -12,12 +12,13 @@ struct search {
     struct sweep *sweep;
     uint64_t last_cgroup_id;
     bool owns_last;
+    bool *has_listener; /* by TCP port, or NULL */
 };
 
 static enum reason judge_name(const struct sweep *sweep, struct log_event *event,
                               uint32_t by_address, const struct name *name, enum guard guard)
 {
-    struct match match = policy_match_name(sweep->policy, name_unpack(name, event->name),
+    struct match match = policy_match_name(&sweep->ruleset->policy, name_unpack(name, event->name),
                                            event->protocol, event->port);
 
     event->guard = guard;
@@ -55,7 +56,8 @@ static bool passes(const struct sweep *sweep, const struct diag_socket *socket,
     const struct sandbox_config *config = sweep->config;
     bool on_loopback = addr_is_loopback(&event->addr);
     uint32_t found =
-        policy_match_address(sweep->policy, &event->addr, event->protocol, event->port).found;
+        policy_match_address(&sweep->ruleset->policy, &event->addr, event->protocol, event->port)
+            .found;
 
     event->reason = REASON_DNS_BYPASS;
     if (event->port == PORT_DNS || addr_is_docker_dns(&event->addr))
@@ -74,7 +76,7 @@ static bool passes(const struct sweep *sweep, const struct diag_socket *socket,
             return event->reason == REASON_NAME_RULE;
     }
     return is_granted(sweep, event, found, config->id) ||
-           is_granted(sweep, event, found, config->ruleset);
+           is_granted(sweep, event, found, sweep->ruleset->id);
 }
 
 static bool owns(struct search *search, uint64_t cgroup_id)
@@ -84,6 +86,15 @@ static bool owns(struct search *search, uint64_t cgroup_id)
         search->owns_last = search->sweep->owns_cgroup(search->sweep->config, cgroup_id);
     }
     return search->owns_last;
+}
+
+static bool was_allowed(const struct sweep *sweep, const struct victim *victim)
+{
+    struct sweep earlier = *sweep;
+    struct log_event event = victim->event;
+
+    earlier.ruleset = sweep->before;
+    return passes(&earlier, &victim->socket, NULL, &event);
 }
 
 static bool is_victim(struct search *search, struct victim *victim)
@@ -100,13 +111,19 @@ static bool is_victim(struct search *search, struct victim *victim)
     if (mark ? mark->state == FLOW_INBOUND || (admitted && mark->ruleset == config->ruleset)
              : !owns(search, socket->cgroup_id))
         return false;
-    /* A newer socket that was never admitted has no flow: it is just refused each datagram. */
+    /* A newer socket that has not been admitted is still connecting, and the kernel judges it. */
     if (mark && mark->caller.pid && !admitted)
         return false;
     if (mark) {
         victim->event.pid = mark->caller.pid;
         memcpy(victim->event.comm, mark->caller.comm, sizeof(victim->event.comm) - 1);
     }
+    if (!admitted && search->has_listener && search->has_listener[socket->local.port] &&
+        socket->protocol == PROTOCOL_TCP && socket->state != TCP_SYN_SENT)
+        return false; /* it counts as accepted */
+    if (socket->protocol == PROTOCOL_UDP && !search->sweep->all_udp &&
+        !was_allowed(search->sweep, victim))
+        return false;
     victim->is_older = !admitted;
     return !passes(search->sweep, socket, admitted ? mark : NULL, &victim->event);
 }
@@ -130,21 +147,20 @@ static void on_connection(const struct diag_socket *socket, void *arg)
     sweep->victims[sweep->count++] = victim;
 }
 
-/* Spares the older connections that this listener may have accepted. */
 static void on_listener(const struct diag_socket *listener, void *arg)
 {
-    struct sweep *sweep = arg;
     const struct addr *at = &listener->local.addr;
-    bool is_wildcard = addr_is_loopback(at) && at->words[3] == 0;
 
-    for (size_t i = sweep->count; i-- > 0;) {
-        const struct diag_socket *socket = &sweep->victims[i].socket;
+    if (!addr_is_loopback(at) || at->words[3] == 0)
+        ((struct search *)arg)->has_listener[listener->local.port] = true;
+}
 
-        if (sweep->victims[i].is_older && socket->state != TCP_SYN_SENT &&
-            socket->family == listener->family && socket->local.port == listener->local.port &&
-            (is_wildcard || addr_equal(at, &socket->local.addr)))
-            sweep->victims[i] = sweep->victims[--sweep->count];
-    }
+static bool has_older(const struct sweep *sweep)
+{
+    for (size_t i = 0; i < sweep->count; i++)
+        if (sweep->victims[i].is_older)
+            return true;
+    return false;
 }
 
 int sweep_find(struct sweep *sweep, int diag)
@@ -152,11 +168,17 @@ int sweep_find(struct sweep *sweep, int diag)
     struct search search = {.sweep = sweep};
     struct diag_query live = {PROTOCOL_TCP, LIVE_STATES, sweep->kernel->flows, on_connection,
                               &search};
+    struct diag_query listeners = {PROTOCOL_TCP, STATE(LISTEN), -1, on_listener, &search};
     int err = diag_list(diag, &live);
+    AUTO_FREE bool *has_listener = NULL;
 
-    if (!err && sweep->count > 0)
-        err = diag_list(diag,
-                        &(struct diag_query){PROTOCOL_TCP, STATE(LISTEN), -1, on_listener, sweep});
+    /* Seldom: so the listeners are fetched only now, and the connections again. */
+    if (!err && has_older(sweep)) {
+        search.has_listener = has_listener = xcalloc(UINT16_MAX + 1, sizeof(bool));
+        sweep->count = 0;
+        if (!(err = diag_list(diag, &listeners)))
+            err = diag_list(diag, &live);
+    }
     live.protocol = PROTOCOL_UDP;
-    return err ? err : diag_list(diag, &live);
+    return err || !(sweep->all_udp || sweep->before) ? err : diag_list(diag, &live);
 }

@@ -20,7 +20,13 @@ struct victim {
 struct sweep {
     const struct kernel *kernel;
     const struct sandbox_config *config;
-    const struct policy *policy;
+    const struct ruleset *ruleset;
+    /*
+     * The kernel lists no mark for a UDP socket, and programs connect such sockets to refused peers
+     * just to pick an address. So they count only if `before` allowed them, or with `all_udp`.
+     */
+    const struct ruleset *before;
+    bool all_udp;
     bool (*owns_cgroup)(const struct sandbox_config *config, uint64_t cgroup_id);
     /* The result, which the caller frees. If it is full, there may be more. */
     struct victim *victims;
