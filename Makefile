@@ -124,7 +124,7 @@ C_FILES := $(call find_files,-name '*.[ch]')
 TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 export BUILD
-.PHONY: test fuzz demo bench lint lint-style
+.PHONY: test test-kernels fuzz demo bench lint lint-style
 
 test:
 	@tests/install-packages build lab lint fuzz test engines package bench
@@ -132,6 +132,11 @@ test:
 	@$(MAKE) $(IN_PARALLEL) all lint unit-tests fuzzers $(BUILD)/bench-load
 	@$(GIVE_BACK)
 	@tests/run $(UNIT_TESTS) $(FUZZERS) $(wildcard tests/e2e/test_*.py)
+
+test-kernels:
+	@tests/install-packages build lab test kernels
+	@$(MAKE) $(IN_PARALLEL) all
+	@tests/run --kernels 6.1,6.12; status=$$?; $(GIVE_BACK); exit $$status
 
 fuzz:
 	@tests/install-packages build lab fuzz

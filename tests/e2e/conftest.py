@@ -12,6 +12,7 @@ from lab import engines, product
 from lab.box import Box
 from lab.internet import Internet
 from lab.servers import Web
+from lab.system import empty
 from lab.upstream import Upstream
 from lab.witness import Witness
 
@@ -46,7 +47,12 @@ def clean_slate():
     yield
     if product.DAEMON_LOG.exists():
         print(product.DAEMON_LOG.read_text(errors="backslashreplace"))
-    product.forget_everything()
+    # An emulated kernel takes many seconds to verify the programs, so there a daemon is kept.
+    if "LAB_GUEST" in os.environ and product.daemon_pid():
+        product.postern("detach", "--all")
+        empty(product.DAEMON_LOG.parent)
+    else:
+        product.forget_everything()
 
 
 @pytest.fixture
@@ -78,6 +84,7 @@ def postern():
 
 @pytest.fixture
 def daemon(clean_slate):
+    product.forget_everything()
     started = []
 
     def start(**settings):
