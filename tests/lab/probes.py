@@ -1,5 +1,6 @@
 """Small clients, to call inside a sandbox. A refusal is the OSError that the kernel gave."""
 
+import errno
 import socket
 
 from .addresses import ECHO_PORT
@@ -36,3 +37,20 @@ def udp_echo(host: str, port: int = ECHO_PORT, family: int = socket.AF_UNSPEC) -
 def resolve(name: str, family: int = socket.AF_UNSPEC) -> list[str]:
     """The addresses that glibc finds, in its order."""
     return [found[4][0] for found in socket.getaddrinfo(name, None, family, socket.SOCK_STREAM)]
+
+
+def passes(host: str, port: int = ECHO_PORT, kind: int = socket.SOCK_STREAM) -> bool:
+    """Whether the kernel lets it out; nothing needs to listen."""
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, kind) as sock:
+        sock.setblocking(False)
+        try:
+            sock.connect((host, port))
+            sock.send(b"\0")
+        except OSError as error:
+            return error.errno != errno.EPERM
+    return True
+
+
+def is_aborted(sock: socket.socket) -> bool:
+    """True once: reading a socket's error clears it."""
+    return sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNABORTED

@@ -1,0 +1,23 @@
+/* The kernel's parser of TLS and HTTP openings: any split gives the same result, and a plain name.
+ */
+#include <assert.h>
+#include <stdint.h>
+
+#include "tests/unit/bpf/reading.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct reading whole = read_stream(data, size, 0),
+                   split = read_stream(data, size, 1 + size % 61);
+    size_t len = strlen(whole.name);
+
+    assert(whole.result == split.result && whole.used == split.used);
+    assert(strcmp(whole.name, split.name) == 0);
+    assert(whole.names == (len > 0) && (whole.result != OPENING_DONE || len > 0));
+    assert(strspn(whole.name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == len);
+    assert(len == 0 || (whole.name[0] != '.' && whole.name[len - 1] != '.'));
+    assert(!strstr(whole.name, ".."));
+    return 0;
+}

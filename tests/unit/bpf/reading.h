@@ -1,0 +1,34 @@
+/* Drives bpf/opening.h as the packet hook does. */
+#pragma once
+
+#include <string.h>
+
+#include "bpf/opening.h"
+
+struct reading {
+    enum opening_result result; /* MORE if the bytes ran out */
+    unsigned names;             /* how many times a name was completed */
+    size_t used;
+    char name[NAME_LEN_MAX + 1];
+};
+
+/* In segments of `step` bytes. With a step of 0 it skips nothing. */
+static inline struct reading read_stream(const unsigned char *bytes, size_t len, size_t step)
+{
+    struct opening opening = {0};
+    struct reading reading = {.result = OPENING_MORE};
+
+    while (opening.offset < len && reading.result <= OPENING_NAME) {
+        size_t left = len - opening.offset, in_segment = step ? step - opening.offset % step : 0;
+        bool had_name = opening.has_name;
+
+        if (opening_skip(&opening, (__u32)(in_segment < left ? in_segment : left)) == 0)
+            reading.result = opening_read(&opening, bytes[opening.offset]);
+        reading.names += opening.has_name && !had_name;
+    }
+    if (reading.result == OPENING_NAME)
+        reading.result = OPENING_MORE;
+    reading.used = opening.offset;
+    memcpy(reading.name, opening.name, opening.name_len);
+    return reading;
+}
