@@ -43,7 +43,7 @@ def _attach_costs(rig: Rig, spare: crowd.Member) -> Samples:
 
 def _plot_connect(rig: Rig, contestant: str, count: int) -> None:
     samples = race_sockets(rig, f"{CONNECT} beside {count} sandboxes", SOCKET_LOADS[CONNECT][0],
-                           UNFILTERED, contestant, rounds=60)
+                           UNFILTERED, contestant, rounds=150)
     rig.findings.plot(CONNECTING, contestant, count,
                       statistics.median(paired(samples, contestant, UNFILTERED)))
 
@@ -77,13 +77,11 @@ def _gather(first: int, end: int) -> list[crowd.Member]:
 
 
 def _weigh_baseline(rig: Rig) -> list[float]:
+    """They stay, since memory that they freed would hide what Postern takes next."""
     members = _gather(1 + SANDBOXES, 1 + SANDBOXES + BASELINES)
     _plot_connect(rig, BASELINE, 1)
-    sizes = _confine(rig, BASELINE, members, BASELINES // STEPS,
-                     lambda done: [dnsmasq_of(each) for each in members[:done]])
-    for each in members:
-        end_process(dnsmasq_of(each))
-    return sizes
+    return _confine(rig, BASELINE, members, BASELINES // STEPS,
+                    lambda done: [dnsmasq_of(each) for each in members[:done]])
 
 
 def _restarts(rig: Rig, members: list[crowd.Member]) -> list[float]:

@@ -11,15 +11,15 @@ TCP, UDP = socket.SOCK_STREAM, socket.SOCK_DGRAM
 CONNECT = "TCP connect and close"
 # Title -> the load, and the most that it may cost.
 SOCKET_LOADS = {
-    CONNECT: (Load("connect", 256, 8000, TCP), 1.05),
-    "64-byte TCP send": (Load("tcp-send", 1000, 8000, TCP), 1.03),
-    "Bulk TCP, per 64 KiB": (Load("bulk", 300, 8000, TCP), 1.03),
-    "64-byte UDP sendto": (Load("udp-send", 1500, 8000, UDP), 1.06),
+    CONNECT: (Load("connect", 96, 8000, TCP), 1.05),
+    "64-byte TCP send": (Load("tcp-send", 400, 8000, TCP), 1.03),
+    "Bulk TCP, per 64 KiB": (Load("bulk", 100, 8000, TCP), 1.03),
+    "64-byte UDP sendto": (Load("udp-send", 480, 8000, UDP), 1.06),
 }
 AT_A_TIME = 32
 
 
-def race_sockets(rig: Rig, title: str, load: Load, *names: str, rounds: int = 200) -> Samples:
+def race_sockets(rig: Rig, title: str, load: Load, *names: str, rounds: int = 400) -> Samples:
     """In microseconds."""
     bursts = rig.race(title, rounds, rig.contestants(*names), load)
     return pick(bursts, lambda burst: burst.each_ns / 1000)
@@ -43,7 +43,7 @@ def tls(rig: Rig) -> None:
     chain, key = STATE / "bench.pem", STATE / "bench.key"
     run("openssl", "req", "-x509", "-nodes", "-newkey", "ed25519", "-subj", "/CN=api.lab.test",
         "-keyout", key, "-out", chain)
-    load = Load("tls", 8, 443, TCP, ("api.lab.test", chain, key))
+    load = Load("tls", 4, 443, TCP, ("api.lab.test", chain, key))
     _against_unfiltered(rig, "TLS connection set-up", load, 1.05)
 
 
