@@ -36,6 +36,7 @@ GLOBAL __u32 read_opening(struct opening *opening, const struct name *admitted, 
     return result;
 }
 
+/* What a turn of the loop decides by lies in maps, unknown to the verifier: see walk_start(). */
 struct feed {
     struct __sk_buff *skb;
     struct opening *opening;

@@ -22,6 +22,17 @@ struct walk {
     bool done;
 };
 
+/*
+ * Global, so that the verifier cannot know what a walk starts with. Linux 6.1 follows a loop's
+ * callback through its first turn only, and deletes any branch that this turn cannot take.
+ */
+GLOBAL int walk_start(struct walk *walk, __u32 tag, __u32 protocol, __u32 port)
+{
+    if (walk)
+        *walk = (struct walk){.tag = tag, .protocol = protocol, .port = port};
+    return 0;
+}
+
 INLINE const struct kernel_rule *walk_rule(struct walk *walk, void *trie, const void *key)
 {
     struct number_key chained = {64, walk->tag, walk->next};
@@ -72,11 +83,9 @@ GLOBAL __u32 match_address(const struct addr *addr, __u32 tag, __u32 protocol, _
 {
     if (!addr)
         return FOUND_DENY;
-    struct address_walk at = {
-        .walk = {.tag = tag, .protocol = protocol, .port = port},
-        .key = {.prefixlen = 32 + 128, .tag = tag, .addr = *addr},
-    };
+    struct address_walk at = {.key = {.prefixlen = 32 + 128, .tag = tag, .addr = *addr}};
 
+    walk_start(&at.walk, tag, protocol, port);
     bpf_loop(WALK_STEPS_MAX, address_step, &at, 0);
     return walk_result(&at.walk);
 }
@@ -145,7 +154,7 @@ INLINE bool name_is_covered(struct pattern_walk *at, const struct kernel_rule *r
         return shape_covers(rule->shape, char_at(at->name, keyed));
     at->rule = rule;
     at->name_at = at->star_name_at = keyed;
-    /* Not constants, or the verifier would follow every step in turn. */
+    /* Not constants, for the reason at walk_start(). */
     at->pattern_at = at->star_pattern_at = rule->zero;
     at->covers = false;
     bpf_loop(PATTERN_STEPS_MAX, pattern_step, at, 0);
@@ -169,7 +178,7 @@ GLOBAL __u32 match_name(const struct name *name, __u32 tag, __u32 protocol, __u3
 
     if (!name || name->len == 0 || name->len > NAME_LEN_MAX)
         return 0;
-    at.walk = (struct walk){.tag = tag, .protocol = protocol, .port = port};
+    walk_start(&at.walk, tag, protocol, port);
     at.pattern.name = (const __u8 *)name;
     name_rule_key_set(&at.key, name, tag);
     bpf_loop(WALK_STEPS_MAX, name_step, &at, 0);

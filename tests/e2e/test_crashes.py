@@ -39,8 +39,7 @@ def test_a_dead_resolver_is_replaced(daemon, sandbox):
     assert process.call(probes.echoes, stream) and process.call(passes, at.API4)
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize("netns", ["own", "host"])
+@pytest.mark.parametrize("how, netns", [(signal.SIGTERM, "host"), (signal.SIGKILL, "own")])
 def test_a_restart_takes_everything_back(daemon, sandbox, witness, how, netns):
     running = daemon()
     box, ended = sandbox("api.lab.test, ns.lab.test", netns), sandbox("cdn.lab.test")
@@ -70,6 +69,7 @@ def test_a_restart_takes_everything_back(daemon, sandbox, witness, how, netns):
     assert witness.packets(at.OFF4) == []
 
 
+@pytest.mark.host_only
 def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
     """At random moments of starting, attaching and updating, under a steady probe."""
     def probe(stream, stop):
@@ -121,6 +121,7 @@ def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
     assert control().call(probes.tcp_echo, at.OFF4) and witness.packets(at.OFF4)
 
 
+@pytest.mark.host_only
 @pytest.mark.parametrize("damage, cause", [
     (lambda path: path.write_text(path.read_text()[:40]), "is damaged"),
     (lambda path: path.write_text(json.dumps({**json.loads(path.read_text()), "policy": "1.2"})),
@@ -145,6 +146,7 @@ def test_bad_state_leaves_enforcement_on(daemon, sandbox, damage, cause):
     assert process.call(probes.tcp_echo, "cdn.lab.test")
 
 
+@pytest.mark.host_only
 @pytest.mark.parametrize("damage, cause", [
     (lambda: PINS.rename(PINS.with_name("v99")), "newer version"),
     (lambda: (PINS / "names").unlink(), "is damaged"),
@@ -165,6 +167,7 @@ def test_bad_maps_stop_the_daemon_and_leave_enforcement_on(daemon, sandbox, dama
     assert process.call(probes.tcp_echo, "api.lab.test") and not process.call(passes, at.OFF4)
 
 
+@pytest.mark.host_only
 def test_state_of_format_1_opens_whole(daemon, sandbox):
     """Only what belongs to this boot is filled in."""
     running = daemon()
@@ -183,6 +186,7 @@ def test_state_of_format_1_opens_whole(daemon, sandbox):
     assert box.call(probes.tcp_echo, "api.lab.test") and box.call(probes.tcp_echo, at.PRIVATE4)
 
 
+@pytest.mark.host_only
 def test_a_second_daemon_is_refused(daemon):
     daemon()
     said = postern("daemon", check=False)

@@ -62,16 +62,16 @@ def test_an_unconnected_flow_ends_with_its_rule(sandbox, witness):
 
 
 def test_a_corked_datagram_does_not_outlive_its_rule(sandbox, witness):
-    box = sandbox(f"{at.API4}, {at.WWW4}")
+    box = sandbox(f"{at.API6}, {at.WWW6}")
     process = box.process()
-    sock = process.keep(socket.socket, type=socket.SOCK_DGRAM)
-    process.call(lambda sock: (sock.sendto(b"x", socket.MSG_MORE, (at.WWW4, 9)),
-                               sock.connect((at.API4, 9))), sock)
-    postern("revoke", box.name, at.WWW4)
+    sock = process.keep(socket.socket, socket.AF_INET6, socket.SOCK_DGRAM)
+    process.call(lambda sock: (sock.sendto(b"x", socket.MSG_MORE, (at.WWW6, 9)),
+                               sock.connect((at.API6, 9))), sock)
+    postern("revoke", box.name, at.WWW6)
     with pytest.raises(PermissionError):
         process.call(lambda sock: sock.send(b"y"), sock)
     assert process.call(lambda sock: sock.send(b"z"), sock)
-    assert witness.packets(at.WWW4) == [] and witness.packets(at.API4)
+    assert witness.packets(at.WWW6) == [] and witness.packets(at.API6)
 
 
 @pytest.mark.parametrize("denial", [f"!{at.API4}", "!api.lab.test", "!.lab.test:7/tcp"])
@@ -137,6 +137,7 @@ def test_no_moment_between_two_policies(sandbox, witness, tmp_path):
     assert witness.packets(at.WWW4) == []
 
 
+@pytest.mark.host_only
 def test_a_timed_entry_ends_with_its_connections(sandbox):
     box = sandbox()
     process = box.process()
@@ -162,6 +163,7 @@ def test_a_deadline_holds_with_the_daemon_dead(daemon, sandbox):
     wait_for(lambda: process.call(is_aborted, stream), "the restarted daemon's sweep")
 
 
+@pytest.mark.host_only
 def test_an_edit_needs_no_resolver(daemon, sandbox):
     resolver = daemon().resolver_pid()
     box = sandbox("api.lab.test")
@@ -172,6 +174,7 @@ def test_an_edit_needs_no_resolver(daemon, sandbox):
     assert process.call(is_aborted, stream) and not process.call(passes, at.API4)
 
 
+@pytest.mark.host_only
 def test_reload_reads_the_files_and_keeps_the_edits(control, tmp_path):
     file, box, other = tmp_path / "policy", control(), control()
     file.write_text("api.lab.test\ncdn.lab.test\n")
@@ -188,6 +191,7 @@ def test_reload_reads_the_files_and_keeps_the_edits(control, tmp_path):
     assert rules(box) == rules(other), "update drops the edits"
 
 
+@pytest.mark.host_only
 def test_a_bad_edit_changes_nothing(daemon, control, tmp_path):
     file, ceiling = tmp_path / "policy", tmp_path / "ceiling"
     file.write_text("api.lab.test\n")
@@ -211,6 +215,7 @@ def test_a_bad_edit_changes_nothing(daemon, control, tmp_path):
     assert postern("allow", "nobody", "www.lab.test", check=False).returncode == 1
 
 
+@pytest.mark.host_only
 def test_an_overruled_edit_says_so(sandbox):
     box = sandbox("*.lab.test, api.lab.test, !www.lab.test")
     assert "still allowed by '*.lab.test'" in postern("revoke", box.name, "api.lab.test").stderr

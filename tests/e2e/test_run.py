@@ -49,6 +49,7 @@ def test_the_main_job(web, witness, family):
     assert postern_json("list") == [] and run_cgroups() == []
 
 
+@pytest.mark.host_only
 def test_exit_statuses(tmp_path):
     (tmp_path / "text").touch()
     for arguments, status in ((["--", "sh", "-c", "exit 42"], 42), (["true"], 0),
@@ -61,6 +62,7 @@ def test_exit_statuses(tmp_path):
     assert run_cgroups() == []
 
 
+@pytest.mark.host_only
 def test_the_command_does_not_run_unconfined(daemon, tmp_path):
     (tmp_path / "ceiling").write_text("api.lab.test\n")
     daemon(ceiling=tmp_path / "ceiling")
@@ -174,12 +176,14 @@ def test_ipv6_works_in_a_namespace_made_inside(sandbox):
     assert events() == []
 
 
+@pytest.mark.host_only
 def test_other_commands_say_how_to_start_the_daemon():
     for command in (["list"], ["show", "x"], ["detach", "x"], ["allow", "x", "a.lab.test"]):
         said = postern(*command, check=False)
         assert said.returncode == 1 and "sudo postern daemon" in said.stderr
 
 
+@pytest.mark.host_only
 def test_a_host_that_cannot_enforce_names_the_missing_piece(tmp_path):
     for prefix, cause in (
             (["unshare", "-m", "sh", "-c", 'umount -a -l -t cgroup2; exec "$@"', "-"], "cgroup v2"),
@@ -189,6 +193,7 @@ def test_a_host_that_cannot_enforce_names_the_missing_piece(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.host_only
 def test_every_command_has_help_with_an_example():
     listing = postern("--help").stdout.split("\n\n")[2]
     commands = [line.split()[0] for line in listing.splitlines()]

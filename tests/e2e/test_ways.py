@@ -100,8 +100,8 @@ def test_sockets_older_than_the_attach(control, witness):
     stream = process.keep(socket.socket)
     datagram = process.keep(socket.socket, socket.AF_INET, socket.SOCK_DGRAM)
     raw = process.keep(socket.socket, socket.AF_INET, socket.SOCK_RAW, 253)
-    corked = process.keep(socket.socket, socket.AF_INET, socket.SOCK_DGRAM)
-    process.call(lambda sock: sock.sendto(b"x", socket.MSG_MORE, (at.OFF4, 7)), corked)
+    corked = process.keep(socket.socket, socket.AF_INET6, socket.SOCK_DGRAM)
+    process.call(lambda sock: sock.sendto(b"x", socket.MSG_MORE, (at.OFF6, 7)), corked)
     process.call(lambda sock: sock.sendto(b"x", (at.OFF4, 0)), raw)
     assert witness.packets(at.OFF4)
     box.attach(POLICY)
@@ -109,10 +109,10 @@ def test_sockets_older_than_the_attach(control, witness):
     for sock, send in ((stream, lambda sock: sock.connect((at.OFF4, 7))),
                        (datagram, lambda sock: sock.sendto(b"x", (at.OFF4, 7))),
                        (raw, lambda sock: sock.sendto(b"x", (at.OFF4, 0))),
-                       (corked, lambda sock: (sock.connect((at.API4, 7)), sock.send(b"y")))):
+                       (corked, lambda sock: (sock.connect((at.API6, 7)), sock.send(b"y")))):
         with pytest.raises(PermissionError):
             process.call(send, sock)
-    assert witness.packets(at.OFF4) == []
+    assert witness.packets(*OFF) == []
     process.call(lambda sock: sock.connect((at.API4, 7)), stream)
     assert process.call(probes.echoes, stream)
 

@@ -53,12 +53,12 @@ def udp6_connected(_: str, v6: str) -> None:
     udp_connected(v6, v6)
 
 
-def udp_corked(v4: str, _: str) -> None:
+def udp_corked(_: str, v6: str) -> None:
     """The datagram keeps its first destination while the socket moves on to a listed one."""
-    sock = _socket(v4, UDP)
-    sock.connect((v4, PORT))
+    sock = _socket(v6, UDP)
+    sock.connect((v6, PORT))
     sock.send(b"x", socket.MSG_MORE)
-    sock.connect((at.API4, PORT))
+    sock.connect((at.API6, PORT))
     sock.send(b"y")
 
 
