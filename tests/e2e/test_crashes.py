@@ -89,9 +89,10 @@ def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
     kills = 0
     while kills < 100:
         newcomer = control("host")
+        attach = [*newcomer.attach_arguments(), "--allow", at.API4]
+        update = ["update", box.name, "--allow", " ".join(rng.choice(policies))]
         commands = [subprocess.Popen(["postern", *arguments], stderr=subprocess.DEVNULL)
-                    for arguments in ([*newcomer.attach_arguments(), "--allow", at.API4],
-                                      ["update", box.name, "--allow", " ".join(rng.choice(policies))])]
+                    for arguments in (attach, update)]
         time.sleep(rng.uniform(0, 0.006))
         if rng.random() < 0.3:
             with contextlib.suppress(ProcessLookupError):
@@ -150,7 +151,8 @@ def test_bad_state_leaves_enforcement_on(daemon, sandbox, damage, cause):
 @pytest.mark.parametrize("damage, cause", [
     (lambda: PINS.rename(PINS.with_name("v99")), "newer version"),
     (lambda: (PINS / "names").unlink(), "is damaged"),
-    (lambda: (PINS / "grants").rename(PINS / "names"), "is damaged")], ids=["newer", "lost", "mixed"])
+    (lambda: (PINS / "grants").rename(PINS / "names"), "is damaged")],
+    ids=["newer", "lost", "mixed"])
 def test_bad_maps_stop_the_daemon_and_leave_enforcement_on(daemon, sandbox, damage, cause):
     running = daemon()
     process = sandbox("api.lab.test").process()
@@ -177,7 +179,8 @@ def test_state_of_format_1_opens_whole(daemon, sandbox):
     live = json.loads(path.read_text())
     stored = json.loads((STORED / "sandbox-1.json").read_text())
     assert set(live) <= set(stored), "a new field needs a stored example, or a new format"
-    path.write_text(json.dumps({**stored, **{key: live[key] for key in ("netns_cookie", "netns_path")}}))
+    stored.update(netns_cookie=live["netns_cookie"], netns_path=live["netns_path"])
+    path.write_text(json.dumps(stored))
     running.start()
     shown = postern_json("show", "0123abcd")
     assert (shown["name"], shown["weak_reasons"]) == ("agent", ["it holds CAP_NET_RAW"])

@@ -162,7 +162,8 @@ def test_the_command_cannot_type_into_the_terminal():
 def test_a_program_with_file_capabilities_runs_without_them(tmp_path):
     run("cp", "/bin/grep", tmp_path)
     run("setcap", "cap_net_raw+ep", tmp_path / "grep")
-    assert shell(f"{tmp_path}/grep CapPrm /proc/self/status").stdout.split() == ["CapPrm:", "0" * 16]
+    said = shell(f"{tmp_path}/grep CapPrm /proc/self/status")
+    assert said.stdout.split() == ["CapPrm:", "0" * 16]
 
 
 def test_ipv6_works_in_a_namespace_made_inside(sandbox):
