@@ -19,8 +19,11 @@ void events_record(struct sandbox *sandbox, const struct log_event *event)
         sandbox->event_window_s = now_s;
         sandbox->window_events = 0;
     }
-    /* The kernel and the resolver each keep to the limit; this bounds the sum, and a rogue. */
-    if (sandbox->window_events++ < 2ULL * postern.config.events_per_second) {
+    /* This bounds the sum. `learn` needs all that the kernel and the resolver may each send. */
+    uint64_t limit =
+        (event->verdict == EVENT_DENY ? 1ULL : 2ULL) * postern.config.events_per_second;
+
+    if (sandbox->window_events++ < limit) {
         eventlog_record(&source, event);
     } else {
         sandbox->events_dropped++;
