@@ -155,8 +155,12 @@ void resolver_sync(resolver_done_fn done, void *arg)
     ask(about(LINK_SYNC, NULL), -1, done, arg);
 }
 
-void resolver_all_added(void)
+void resolver_add_all(void)
 {
+    const struct sandbox *sandbox;
+
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        resolver_add(sandbox);
     ask(about(LINK_RESTORED, NULL), -1, NULL, NULL);
 }
 
@@ -273,7 +277,6 @@ static int launch(void)
 
 static void relaunch(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-    const struct sandbox *sandbox;
     int err = launch();
 
     if (err) {
@@ -282,9 +285,7 @@ static void relaunch(int fd UNUSED, short what UNUSED, void *arg UNUSED)
         return;
     }
     postern.resolver_restarts++;
-    TAILQ_FOREACH (sandbox, &sandboxes, link)
-        resolver_add(sandbox);
-    resolver_all_added();
+    resolver_add_all();
 }
 
 static void on_resolver_exit(int status)

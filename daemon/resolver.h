@@ -9,8 +9,8 @@ typedef void (*resolver_done_fn)(void *arg);
 
 /* Also makes postern.counters. */
 int resolver_start(struct error *error);
-/* After the sandboxes from before the restart have been added. */
-void resolver_all_added(void);
+/* Tells a new resolver of every sandbox, and that any other grants are orphans. */
+void resolver_add_all(void);
 
 void resolver_add(const struct sandbox *sandbox);
 /* `done` may be NULL. */

@@ -112,7 +112,6 @@ static void restore_one(uint64_t id)
         mark_damaged(sandbox, error.text);
     if (watch_add(sandbox, &error))
         say("%s: %s", sandbox->name, error.text);
-    resolver_add(sandbox);
 }
 
 static void count_one(const struct sandbox_config *config UNUSED, void *arg)
@@ -149,7 +148,8 @@ int restore_serve(struct error *error)
     for (size_t i = 0; i < count; i++)
         restore_one(ids[i]);
     hooks_each_config(&postern.kernel, restore_if_unknown, NULL);
-    resolver_all_added();
+    /* Not sooner: the resolver has been reading its grants back, and would have held this up. */
+    resolver_add_all();
     return 0;
 }
 
