@@ -9,7 +9,7 @@ from lab.engines import IMAGE, Docker
 from lab.product import postern, postern_json
 from lab.system import wait_for
 
-from .operations import time_set_up
+from .operations import setting_up
 from .results import BASELINE, POSTERN, UNFILTERED, Result, median_of, paired
 from .rig import Rig, progress, timed
 
@@ -42,8 +42,8 @@ def _attach(rig: Rig, docker: Docker) -> None:
         return took
 
     docker.start("running", "--cap-drop=ALL")
-    samples = rig.interleave("Attaching a container", 15, {
-        BASELINE: functools.partial(time_set_up, rig, BASELINE), POSTERN: attach})
+    with setting_up(rig, BASELINE, 15) as baseline:
+        samples = rig.interleave("Attaching a container", 15, {BASELINE: baseline, POSTERN: attach})
     rig.findings.results.append(Result(
         "`postern attach CONTAINER`, the whole command", "ms", samples,
         median_of(paired(samples, POSTERN, BASELINE)), "× baseline", at_most=0.05))

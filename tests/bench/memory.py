@@ -31,10 +31,17 @@ def of_bpf_objects(pid: int) -> float:
     return sum(sizes.values()) / 1024 - sum(map(int, mapped))
 
 
+def _cached_proc_entries() -> int:
+    """Anything that lists a process's descriptors leaves one for each, until memory is wanted."""
+    found = re.search(r"^proc_inode_cache +\d+ +(\d+) +(\d+)", Path("/proc/slabinfo").read_text(),
+                      re.MULTILINE)
+    return int(found[1]) * int(found[2]) // 1024 if found else 0
+
+
 def in_all(pids: list[int]) -> int:
     """Only differences mean anything. The pause lets the kernel finish its deferred frees."""
     time.sleep(0.3)
     files = run("du", "--summarize", "/run/postern").stdout
     kernel = _fields("/proc/meminfo")
     return (sum(int(kernel[key][0]) for key in KERNEL) + of_processes(pids, "Pss")
-            + int(files.split()[0]))
+            + int(files.split()[0]) - _cached_proc_entries())

@@ -1,9 +1,11 @@
 """What Postern's own commands and processes cost."""
 
+import contextlib
 import functools
 import ipaddress
 import time
 from pathlib import Path
+from typing import Callable, Iterator
 
 from lab.box import Box
 from lab.product import end_process, postern
@@ -35,23 +37,28 @@ def idle(rig: Rig) -> None:
                median_of(busy), " ms", at_most=0)]
 
 
-def time_set_up(rig: Rig, contestant: str) -> float:
-    """In a new box, which it checks and removes."""
-    box = Box()
-    time.sleep(0.03)  # for the kernel to finish with this box's links, and the last one's
-    took = (set_up_baseline if contestant == BASELINE else set_up_postern)(box)
-    rig.check(box)
-    if contestant == BASELINE:
-        end_process(dnsmasq_of(box))
-    else:
-        postern("detach", box.name)
-    box.remove()
-    return took
+@contextlib.contextmanager
+def setting_up(rig: Rig, contestant: str, usual_rounds: int) -> Iterator[Callable[[], float]]:
+    """Each call confines and checks a new box. None is made or removed between the calls."""
+    def set_up() -> float:
+        box = next(fresh)
+        time.sleep(0.02)
+        took = (set_up_baseline if contestant == BASELINE else set_up_postern)(box)
+        rig.check(box)
+        return took
+
+    boxes = [Box() for _ in range(1 + rig.rounds(usual_rounds))]
+    fresh = iter(boxes)
+    yield set_up
+    for box in boxes:
+        if contestant == BASELINE:
+            end_process(dnsmasq_of(box))
+        box.remove()
 
 
 def attach(rig: Rig) -> None:
-    samples = rig.interleave("Set-up", 30, {name: functools.partial(time_set_up, rig, name)
-                                            for name in (BASELINE, POSTERN)})
+    with setting_up(rig, BASELINE, 30) as baseline, setting_up(rig, POSTERN, 30) as ours:
+        samples = rig.interleave("Set-up", 30, {BASELINE: baseline, POSTERN: ours})
     rig.findings.results.append(Result(
         "`postern attach --cgroup`, the whole command", "ms", samples,
         median_of(paired(samples, POSTERN, BASELINE)), "× baseline", at_most=0.05))
