@@ -30,6 +30,7 @@ static int find(const struct sandbox *sandbox, struct sweep *sweep, int *diag)
 
 int aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
 {
+    static int last_failure;
     AUTO_FD int diag = -1;
     struct sweep sweep = {.before = before};
     int aborted = 0, err = find(sandbox, &sweep, &diag);
@@ -50,9 +51,10 @@ int aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
     sandbox->udp_is_swept = !sandbox->is_priming && sweep.count < SWEEP_VICTIMS_MAX;
     if (sweep.count == SWEEP_VICTIMS_MAX && aborted > 0)
         aborts_sweep_soon(sandbox);
-    if (err)
+    if (err && err != last_failure) /* once, since a sandbox can ask for sweeps without end */
         say("%s: cannot abort refused connections, which only stall: %s", sandbox->name,
             strerror(-err));
+    last_failure = err ? err : last_failure;
     return err ? err : aborted;
 }
 

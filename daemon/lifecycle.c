@@ -83,15 +83,17 @@ static json_object *new_record(json_object *request, const char *name)
 
 static int describe_netns(json_object *record, int netns, struct error *error)
 {
+    const char *kind = json_get_text(record, "kind");
     uint64_t cookie = 0;
     int err = netns_cookie(netns, &cookie);
 
     if (err)
         return fail_errno(error, err, "cannot enter the network namespace");
     json_set_id(record, "netns_cookie", cookie);
-    json_set_flag(record, "own_netns", !netns_is_hosts(netns));
+    /* `run` borrows its caller's namespace, and with it the caller's services on loopback. */
+    json_set_flag(record, "own_netns", strcmp(kind, "run") != 0 && !netns_is_hosts(netns));
     /* An engine does this for its containers. Without it, no query reaches the DNS sockets. */
-    if (strcmp(json_get_text(record, "kind"), "cgroup") == 0 && json_get_flag(record, "own_netns"))
+    if (strcmp(kind, "cgroup") == 0 && json_get_flag(record, "own_netns"))
         netns_raise_loopback(netns);
     return 0;
 }

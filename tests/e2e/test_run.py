@@ -118,6 +118,15 @@ def test_a_listed_hosts_entry_is_granted():
     assert said.stdout == "True False\n"
 
 
+@pytest.mark.parametrize("netns", ["own", "host"])
+def test_the_callers_loopback_is_closed(control, netns):
+    postern("run", "--", "true")  # the daemon starts in the host's namespace
+    probe = "from lab.probes import passes; print(passes('::1', 5432), passes('::1', 6379))"
+    said = control(netns).run("postern", "run", "--allow", "localhost:5432", "--", sys.executable,
+                              "-c", probe)
+    assert said.stdout == "True False\n"
+
+
 def test_what_the_command_leaves_behind_ends():
     assert shell("setsid sleep 300 >/dev/null 2>&1 & echo left").stdout == "left\n"
     assert run_cgroups() == []
