@@ -368,7 +368,8 @@ struct flow {
     bool audited;    /* the name check only watches */
     bool vouched;    /* UDP: every destination that the socket ever named was admitted */
     bool has_moved;  /* it has named more than one, so an edit may have refused an earlier one */
-    __u8 unused[7];
+    bool is_tcp;
+    __u8 unused[6];
     __u32 first_seq;
     struct caller caller;
     struct addr nameserver; /* whom it last asked on port 53 */

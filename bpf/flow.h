@@ -48,12 +48,16 @@ INLINE bool flow_is_to(const struct flow *flow, const struct query *query)
     return flow->port == query->port && addr_equal(&flow->addr, &query->addr);
 }
 
+INLINE bool flow_holds(const struct flow *flow, const struct query *query)
+{
+    return flow_is_to(flow, query) && (flow->state != FLOW_LOCAL || query->stays_local);
+}
+
 /* The ruleset under which the mark admitted this destination, or 0. */
 INLINE __u64 flow_admitted_under(struct flow *flow, const struct query *query)
 {
     bpf_spin_lock(&flow->lock);
-    bool holds = flow_is_to(flow, query) && (flow->state != FLOW_LOCAL || query->stays_local);
-    __u64 ruleset = holds ? flow->ruleset : 0;
+    __u64 ruleset = flow_holds(flow, query) ? flow->ruleset : 0;
 
     bpf_spin_unlock(&flow->lock);
     return ruleset;
@@ -80,6 +84,7 @@ static __noinline void flow_admit(const struct sandbox_config *sandbox, struct f
     }
     flow->addr = query->addr;
     flow->port = query->port;
+    flow->is_tcp = query->protocol == PROTOCOL_TCP;
     flow->ruleset = sandbox->ruleset;
     flow->audited = query_is_audited(query);
     flow->state = state;

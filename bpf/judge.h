@@ -46,7 +46,7 @@ static __noinline const struct name *name_find(__u64 owner, __u32 id)
     return id ? bpf_map_lookup_elem(&names, &(struct name_key){owner, id, 0}) : NULL;
 }
 
-static __noinline const struct grant *grant_find(__u64 owner, const struct addr *addr)
+INLINE const struct grant *grant_find(__u64 owner, const struct addr *addr)
 {
     return bpf_map_lookup_elem(&grants, &(struct grant_key){owner, *addr});
 }

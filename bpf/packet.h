@@ -27,7 +27,7 @@ INLINE bool is_forged_local(const struct __sk_buff *skb, const struct addr *sour
 }
 
 /* Where the transport header starts; or, negated, the reason to refuse the IP header. */
-static __noinline int check_ip_header(struct __sk_buff *skb)
+INLINE int check_ip_header(struct __sk_buff *skb)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     const __u8 *ip = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
@@ -54,18 +54,20 @@ INLINE bool read_destination(struct __sk_buff *skb, struct query *query)
     return bpf_skb_load_bytes(skb, 16, &query->addr.words[3], sizeof(__be32)) == 0;
 }
 
-static __noinline bool read_segment(struct __sk_buff *skb, __u32 at, struct segment *segment)
+INLINE bool read_segment(struct __sk_buff *skb, __u32 at, struct segment *segment)
 {
-    struct {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    const __u8 *ip = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
+    const struct {
         __be32 ports, seq, ack;
         __u8 words, flags;
-    } header;
+    } *header = (const void *)(ip + at);
 
-    if (bpf_skb_load_bytes(skb, at, &header, sizeof(header)))
+    if ((const __u8 *)(header + 1) > end)
         return false;
-    segment->flags = header.flags;
-    segment->seq = BE32(header.seq) + (header.flags & TCP_SYN ? 1 : 0);
-    segment->data_at = at + (header.words >> 4) * 4;
+    segment->flags = header->flags;
+    segment->seq = BE32(header->seq) + (header->flags & TCP_SYN ? 1 : 0);
+    segment->data_at = at + (header->words >> 4) * 4;
     segment->data_len = skb->len - segment->data_at;
     return true;
 }
@@ -121,7 +123,7 @@ INLINE bool admit_tcp(struct __sk_buff *skb, struct bpf_sock *sk,
 
     query_set_peer(&query, sk);
     query.stays_local = skb->ifindex == LOOPBACK_IFINDEX && flow_owns_netns(sandbox, flow);
-    __u64 admitted = flow_admitted_under(flow, &query);
+    __u64 admitted = flow_holds(flow, &query) ? flow->ruleset : 0; /* TCP has locked the socket */
 
     if (admitted && admitted == sandbox->ruleset)
         return true;
@@ -154,9 +156,7 @@ INLINE int on_tcp_packet(struct __sk_buff *skb, struct bpf_sock *sk,
         flow->state = FLOW_INBOUND;
         return PASS;
     }
-    if (sk->state != TCP_SYN_SENT &&
-        (flow->state == FLOW_INBOUND ||
-         (flow->state == FLOW_OPEN && flow->ruleset == sandbox->ruleset)))
+    if (sk->state != TCP_SYN_SENT && flow->state == FLOW_INBOUND)
         return PASS;
     bool passes = flow->state != FLOW_REFUSED && admit_tcp(skb, sk, sandbox, flow);
 
@@ -182,9 +182,7 @@ INLINE int on_datagram(struct __sk_buff *skb, struct bpf_sock *sk,
     struct query query = {.protocol = sk->protocol == IPPROTO_UDP ? PROTOCOL_UDP : PROTOCOL_PING};
     bool vouched = flow->vouched && flow->state == FLOW_OPEN;
 
-    if (vouched && flow->ruleset == sandbox->ruleset)
-        return PASS;
-    if (vouched && flow->has_moved)
+    if (vouched && flow->has_moved && flow->ruleset != sandbox->ruleset)
         vouched = flow->vouched = false;
     query.stays_local = skb->ifindex == LOOPBACK_IFINDEX && flow_owns_netns(sandbox, flow);
     if (vouched) {
@@ -211,22 +209,34 @@ INLINE int on_datagram(struct __sk_buff *skb, struct bpf_sock *sk,
     return PASS;
 }
 
+/* Nearly every packet: its flow was admitted under the rules as they are now, and is checked. */
+INLINE bool is_settled(const struct sandbox_config *sandbox, const struct flow *flow,
+                       const struct bpf_sock *sk)
+{
+    return flow->state == FLOW_OPEN && flow->ruleset == sandbox->ruleset &&
+           (flow->is_tcp ? sk->state != TCP_SYN_SENT : flow->vouched);
+}
+
 INLINE int on_packet(struct __sk_buff *skb)
 {
     const struct sandbox_config *sandbox = this_sandbox();
     struct bpf_sock *sk = skb->sk;
 
-    sk = sk ? bpf_sk_fullsock(sk) : NULL;
     if (!sk || !sandbox->ruleset)
+        return REFUSE;
+    struct flow *flow = flow_of(sandbox, sk);
+    int at = check_ip_header(skb);
+
+    if (flow && at > 0 && is_settled(sandbox, flow, sk))
+        return PASS;
+    sk = bpf_sk_fullsock(sk);
+    if (!sk)
         return REFUSE;
     bool is_tcp = sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP;
 
     if (!is_tcp && !is_datagram_socket(sk))
         return is_ipv6_upkeep(skb, sk) ? PASS
-                                       : refuse_packet(skb, sandbox, NULL, REASON_SOCKET_TYPE);
-    struct flow *flow = flow_of(sandbox, sk);
-    int at = check_ip_header(skb);
-
+                                       : refuse_packet(skb, sandbox, flow, REASON_SOCKET_TYPE);
     if (!flow)
         return refuse_packet(skb, sandbox, NULL, REASON_NO_MEMORY);
     if (at < 0)

@@ -68,7 +68,8 @@ INLINE int connect_tcp(struct bpf_sock_addr *context, const struct sandbox_confi
                        struct flow *flow, struct query *query)
 {
     /* A socket can be disconnected and used again. */
-    bpf_sk_storage_delete(&openings, context->sk);
+    if (flow->port)
+        bpf_sk_storage_delete(&openings, context->sk);
     flow->state = FLOW_NONE;
     flow->ruleset = 0;
     flow->name_shown = false;
