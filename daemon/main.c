@@ -173,7 +173,8 @@ static int start(struct error *error)
     postern.loop = must(event_base_new());
     if ((err = eventlog_open(postern.config.log_max_bytes, error)) || (err = host_start(error)) ||
         (err = watch_start(error)) || (err = resolver_start(error)) ||
-        (err = restore_serve(error)) || (err = events_start(error)) || (err = server_start(error)))
+        (err = restore_serve(error)) || (err = kernel_load(&postern.kernel, error)) ||
+        (err = events_start(error)) || (err = server_start(error)))
         return err;
     restore_finish();
     reattach_restart();

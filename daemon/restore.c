@@ -76,7 +76,9 @@ static int take_back(struct sandbox *sandbox, json_object *record, int cgroup, s
         return err;
     /* The rules are written afresh, since a new version may compile them differently. */
     err = rules_apply(sandbox, record, -1, error);
-    return err == -ENOENT ? rules_apply(sandbox, record, cgroup, error) : err;
+    if (err != -ENOENT || (err = kernel_load(&postern.kernel, error)))
+        return err;
+    return rules_apply(sandbox, record, cgroup, error); /* it never had these maps' programs */
 }
 
 static void mark_damaged(struct sandbox *sandbox, const char *why)

@@ -126,8 +126,18 @@ static int load(struct postern_bpf *skeleton, struct error *error)
     return 0;
 }
 
-/* Keeps bare descriptors, so that libbpf's copy of the object can go. */
-static int keep(struct kernel *kernel, const struct postern_bpf *from)
+/* Bare descriptors are kept, so that libbpf's copy of the object can go. */
+#define COPY(fd) fcntl(fd, F_DUPFD_CLOEXEC, 0)
+#define KEEP(map) ((kernel->map = COPY(bpf_map__fd(from->maps.map))) >= 0)
+
+static bool keep_maps(struct kernel *kernel, const struct postern_bpf *from)
+{
+    return KEEP(sandboxes) && KEEP(address_rules) && KEEP(name_rules) && KEEP(more_rules) &&
+           KEEP(tallies) && KEEP(grants) && KEEP(names) && KEEP(flows) && KEEP(totals) &&
+           KEEP(events);
+}
+
+static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
 {
     const struct bpf_program *programs[HOOK_COUNT] = {
         [HOOK_GETPEERNAME4] = from->progs.postern_getpeername4,
@@ -141,13 +151,7 @@ static int keep(struct kernel *kernel, const struct postern_bpf *from)
         [HOOK_SENDMSG4] = from->progs.postern_sendmsg4,
         [HOOK_SENDMSG6] = from->progs.postern_sendmsg6,
     };
-#define COPY(fd) fcntl(fd, F_DUPFD_CLOEXEC, 0)
-#define KEEP(map) ((kernel->map = COPY(bpf_map__fd(from->maps.map))) >= 0)
 
-    if (!(KEEP(sandboxes) && KEEP(address_rules) && KEEP(name_rules) && KEEP(more_rules) &&
-          KEEP(tallies) && KEEP(grants) && KEEP(names) && KEEP(flows) && KEEP(openings) &&
-          KEEP(totals) && KEEP(events)))
-        return -errno;
     for (int hook = 0; hook < HOOK_COUNT; hook++) {
         struct bpf_prog_info info = {0};
         uint32_t len = sizeof(info);
@@ -172,13 +176,31 @@ int kernel_open(struct kernel *kernel, struct error *error)
         return fail_errno(error, err, "cannot make " PATH_PINS);
     if (err || (err = check_formats(error)))
         return err;
-    bool is_pinned = access(PINS, F_OK) == 0;
+    if (access(PINS, F_OK) == 0)
+        err = reuse_maps(skeleton->obj, error);
+    else if (!(err = load(skeleton, error)))
+        err = pin_maps(skeleton->obj, error);
+    if (!err && !keep_maps(kernel, skeleton))
+        return fail_errno(error, -errno, "cannot hold the BPF maps");
+    if (!err)
+        kernel->unloaded = TAKE(skeleton);
+    return err;
+}
 
-    if ((is_pinned && (err = reuse_maps(skeleton->obj, error))) || (err = load(skeleton, error)) ||
-        (!is_pinned && (err = pin_maps(skeleton->obj, error))))
-        return err;
-    err = keep(kernel, skeleton);
-    return err ? fail_errno(error, err, "cannot hold the BPF programs") : 0;
+int kernel_load(struct kernel *kernel, struct error *error)
+{
+    const struct postern_bpf *skeleton = kernel->unloaded;
+
+    if (!skeleton)
+        return 0;
+    int err =
+        bpf_program__fd(skeleton->progs.postern_egress) >= 0 ? 0 : load(kernel->unloaded, error);
+
+    if (!err && (err = keep_programs(kernel, skeleton)))
+        return fail_errno(error, err, "cannot hold the BPF programs");
+    if (!err)
+        postern_bpf__destroy(TAKE(kernel->unloaded));
+    return err;
 }
 
 int kernel_try(struct error *error)

@@ -20,17 +20,20 @@ enum hook {
 };
 
 struct kernel {
-    int sandboxes, address_rules, name_rules, more_rules, tallies, grants, names, flows, openings,
-        totals, events;
+    int sandboxes, address_rules, name_rules, more_rules, tallies, grants, names, flows, totals,
+        events;
     struct {
         int fd;
         uint32_t id;
         int attach_type;
     } programs[HOOK_COUNT];
+    struct postern_bpf *unloaded; /* until kernel_load() */
 };
 
-/* Loads the programs over the pinned maps, or makes and pins the maps if there are none. */
+/* Opens the pinned maps, or makes and pins them if there are none. */
 int kernel_open(struct kernel *kernel, struct error *error);
+/* Loads the programs unless that is done. It is slow, so a restart leaves it until DNS is back. */
+int kernel_load(struct kernel *kernel, struct error *error);
 /* Loads the programs with maps of their own and lets go of them again. */
 int kernel_try(struct error *error);
 
