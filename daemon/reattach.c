@@ -9,11 +9,13 @@
 #include "daemon/sandbox.h"
 
 #define RECORDS PATH_ATTACHED "/*.json"
+/* A new watcher asks the engine about every record, so one serves a run of changes. */
+#define RESTART_AFTER_NS 50000000
 
 static void on_watcher_exit(int status);
 
 static struct child watcher = {.on_exit = on_watcher_exit};
-static struct event *timer;
+static struct event *timer, *restart_timer;
 static bool is_being_replaced;
 
 static void start(int fd UNUSED, short what UNUSED, void *arg UNUSED)
@@ -38,11 +40,17 @@ static void on_watcher_exit(int status)
     is_being_replaced = false;
 }
 
-void reattach_restart(void)
+static void replace(int fd, short what, void *arg)
 {
     is_being_replaced = watcher.pid != 0;
     child_kill(&watcher);
-    daemon_after(&timer, 0, start, NULL);
+    start(fd, what, arg);
+}
+
+void reattach_restart(void)
+{
+    if (!restart_timer || !evtimer_pending(restart_timer, NULL))
+        daemon_after(&restart_timer, RESTART_AFTER_NS, replace, NULL);
 }
 
 static char *path_of(const char *container_id)

@@ -31,13 +31,15 @@ static json_object *find_hosts(const struct container *container)
     return hosts;
 }
 
-/* Podman serves a network's names on its gateway. Docker knows no such path. */
+/* Podman serves a network's names on its gateway. Only Podman keeps files in "userdata". */
 static const char *find_podman_dns(const struct container *container)
 {
     json_object *settings = json_get(container->inspected, "NetworkSettings", json_type_object);
     json_object *networks = json_get(settings, "Networks", json_type_object);
 
-    if (!networks)
+    const char *file = json_get_text(container->inspected, "ResolvConfPath");
+
+    if (!networks || !file || !strstr(file, "/userdata/"))
         return NULL;
     json_object_object_foreach (networks, name, network) {
         AUTO_FREE char *path = xasprintf("/v4.0.0/libpod/networks/%s/json", name);
