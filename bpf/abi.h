@@ -368,7 +368,7 @@ struct flow {
     bool audited;    /* the name check only watches */
     bool vouched;    /* UDP: every destination that the socket ever named was admitted */
     bool has_moved;  /* it has named more than one, so an edit may have refused an earlier one */
-    bool is_tcp;
+    bool is_tcp;     /* and has been admitted, now or before */
     __u8 unused[6];
     __u32 first_seq;
     struct caller caller;

@@ -214,7 +214,7 @@ INLINE bool is_settled(const struct sandbox_config *sandbox, const struct flow *
                        const struct bpf_sock *sk)
 {
     return flow->state == FLOW_OPEN && flow->ruleset == sandbox->ruleset &&
-           (flow->is_tcp ? sk->state != TCP_SYN_SENT : flow->vouched);
+           (flow->is_tcp ? sk->state != TCP_SYN_SENT && sk->state != TCP_LISTEN : flow->vouched);
 }
 
 INLINE int on_packet(struct __sk_buff *skb)

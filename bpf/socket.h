@@ -68,7 +68,7 @@ INLINE int connect_tcp(struct bpf_sock_addr *context, const struct sandbox_confi
                        struct flow *flow, struct query *query)
 {
     /* A socket can be disconnected and used again. */
-    if (flow->port)
+    if (flow->is_tcp)
         bpf_sk_storage_delete(&openings, context->sk);
     flow->state = FLOW_NONE;
     flow->ruleset = 0;

@@ -282,6 +282,23 @@ def test_a_reused_socket_is_checked_afresh(sandbox, sink):
     assert not any(OTHER.encode() in stream for stream in sink.streams)
 
 
+def test_an_opening_for_port_0_is_not_carried_over(sandbox, sink):
+    def reuse():
+        sock = socket.socket()
+        sock.setsockopt(socket.IPPROTO_TCP, 34, 1)  # TCP_FASTOPEN_NO_COOKIE
+        with contextlib.suppress(ConnectionRefusedError):
+            sock.sendto(request(LISTED)[:-2] + b"X: " + b"x" * 500, socket.MSG_FASTOPEN,
+                        (at.API4, 0))
+        sock.settimeout(probes.TIMEOUT)
+        sock.connect((at.API4, 443))
+        sock.sendall(hello(OTHER) + Sink.END)
+        sock.recv(1)
+
+    with pytest.raises(ConnectionAbortedError):
+        looked_up(sandbox(LISTED)).call(reuse)
+    assert not any(sink.streams)
+
+
 def test_it_holds_with_the_daemon_and_resolver_dead(daemon, sandbox, sink, witness):
     running = daemon()
     process = looked_up(sandbox(f"{LISTED}, *.cdn.lab.test"))
