@@ -1,8 +1,10 @@
 """Upstream servers that are slow, dead, old or forged."""
 
 import contextlib
+import itertools
 import socket
 import time
+from pathlib import Path
 
 import dns.message
 import dns.rcode
@@ -146,3 +148,23 @@ def test_sandbox_ends_during_its_lookups(daemon, sandbox, upstream, postern):
         query.send(quick_reply(query.wire, [at.OFF4]))
     assert sandbox("api.lab.test").call(probes.resolve, "api.lab.test", socket.AF_INET) == [at.API4]
     assert started.resolver_pid() == resolver
+
+
+@pytest.mark.parametrize("by_renaming", [False, True])
+def test_the_hosts_resolv_conf_is_followed(sandbox, second, by_renaming):
+    def is_answered_by_second():
+        with contextlib.suppress(socket.gaierror):
+            process.call(probes.resolve, f"n{next(numbers)}.cdn.lab.test")
+        return second.queries
+
+    file, numbers = Path("/etc/resolv.conf"), itertools.count()
+    original = file.read_text()
+    process = sandbox("*.cdn.lab.test").process()
+    assert not is_answered_by_second()
+    try:
+        written = file.with_suffix(".new") if by_renaming else file
+        written.write_text(f"nameserver {SECOND}\n")
+        written.rename(file)
+        wait_for(is_answered_by_second, "a query at the new server")
+    finally:
+        file.write_text(original)

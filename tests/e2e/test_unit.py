@@ -66,3 +66,20 @@ def test_the_hardened_daemon_does_all_its_work(docker, systemctl, sandbox, witne
     docker("restart", "agent")
     wait_for(lambda: [each for each in postern_json("list")
                       if each["name"] == "agent" and each["id"] != before], "a new attach")
+
+
+def test_a_command_starts_the_daemon_through_the_unit(systemctl, tmp_path):
+    """The lab has no system instance, so `systemctl` is turned to the user instance."""
+    installed = Path("/etc/systemd/system/postern.service")
+    shutil.copy("/bin/systemctl", tmp_path / "systemctl")
+    stand_in = tmp_path / "stand-in"
+    stand_in.write_text(f'#!/bin/sh\nXDG_RUNTIME_DIR=/run exec {tmp_path}/systemctl --user "$@"\n')
+    stand_in.chmod(0o755)
+    shutil.copy(tmp_path / "postern.service", installed)
+    try:
+        run("unshare", "--mount", "sh", "-ec",
+            f"mount --bind {stand_in} /bin/systemctl; postern run -- true")
+    finally:
+        installed.unlink()
+    assert systemctl("show", "--value", "-p", "MainPID", "postern").stdout.split() == [
+        str(product.daemon_pid())]
