@@ -187,6 +187,7 @@ UNIT := $(DESTDIR)$(UNITDIR)/postern.service
 .PHONY: install uninstall deb
 
 install: all
+	@$(GIVE_BACK)
 	install -D -t $(BIN) $(BUILD)/postern $(BUILD)/postern-runc
 	install -D -t $(LIBEXEC) $(BUILD)/postern-daemon $(BUILD)/postern-resolver
 	install -D -m 644 -t $(MAN)/man5 packaging/man/*.5
