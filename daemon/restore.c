@@ -116,9 +116,9 @@ static void restore_one(uint64_t id)
         say("%s: %s", sandbox->name, error.text);
 }
 
-static void count_one(const struct sandbox_config *config UNUSED, void *arg)
+static void count_if_unsaved(const struct sandbox_config *config, void *arg)
 {
-    ++*(size_t *)arg;
+    *(size_t *)arg += !state_exists(config->id);
 }
 
 size_t restore_count(void)
@@ -127,7 +127,7 @@ size_t restore_count(void)
     size_t count = 0;
 
     state_list(&ids, &count);
-    hooks_each_config(&postern.kernel, count_one, &count);
+    hooks_each_config(&postern.kernel, count_if_unsaved, &count);
     return count;
 }
 

@@ -52,6 +52,13 @@ int state_load(uint64_t id, json_object **record, struct error *error)
     return err ? fail(error, err, "%s %s", path, error->text) : 0;
 }
 
+bool state_exists(uint64_t id)
+{
+    AUTO_FREE char *path = path_of(id);
+
+    return access(path, F_OK) == 0;
+}
+
 void state_remove(uint64_t id)
 {
     AUTO_FREE char *path = path_of(id);

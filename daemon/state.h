@@ -13,6 +13,7 @@ int state_save(uint64_t id, const char *record);
 /* -EPROTO for a newer format, -EBADMSG for damage. */
 int state_load(uint64_t id, json_object **record, struct error *error);
 int state_parse(const char *text, size_t len, json_object **record, struct error *error);
+bool state_exists(uint64_t id);
 void state_remove(uint64_t id);
 /* The ids that have a file, in ascending order. */
 int state_list(uint64_t **ids, size_t *count);

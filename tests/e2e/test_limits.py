@@ -53,14 +53,19 @@ def test_max_sandboxes(capped, sandbox, control):
 
 
 def test_the_descriptor_limit_bounds_the_sandboxes(daemon, control):
+    def lower_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
+        libc.prctl(24, 24)  # PR_CAPBSET_DROP of CAP_SYS_RESOURCE, so that it stays low
+
     running = daemon()
     running.kill()
-    running.start(preexec_fn=lambda: (
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
-        libc.prctl(24, 24)))  # without CAP_SYS_RESOURCE
-    boxes = [control("host") for _ in range(9)]
-    assert [box.attach("api.lab.test", check=False).returncode for box in boxes] == [0] * 8 + [1]
-    assert boxes[7].call(probes.tcp_echo, "api.lab.test")
+    running.start(preexec_fn=lower_limit)
+    boxes = [control("host") for _ in range(40)]
+    assert [box.attach("api.lab.test", check=False).returncode for box in boxes] == [0] * 39 + [1]
+    assert boxes[38].call(probes.tcp_echo, "api.lab.test")
+    running.kill()
+    running.start(preexec_fn=lower_limit)
+    assert boxes[0].call(probes.tcp_echo, "api.lab.test"), "a full host can be taken back"
 
 
 def test_max_policy_entries(capped, control, upstream, tmp_path):
