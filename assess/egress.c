@@ -20,7 +20,6 @@
 
 #define WAIT_MS 1000
 #define CHILD_SECONDS 3
-#define DNS_PORT 53
 #define COULD_NOT_ENTER 255
 
 /* An echo request, or the start of a DNS message without a question, which no server passes on. */
@@ -42,10 +41,10 @@ struct trial {
 
 static int list_their_addresses(const struct container *container, struct ifaddrs **list)
 {
-    AUTO_FD int home = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    AUTO_FD int home = file_open_netns(0);
 
     if (home < 0 || setns(container->netns, CLONE_NEWNET) < 0)
-        return -errno;
+        return home < 0 ? home : -errno;
     int err = getifaddrs(list) < 0 ? -errno : 0;
 
     /* Going on in there would put our listeners where the container can take their place. */
@@ -113,7 +112,7 @@ static int start_listening(struct trial *trial)
 {
     struct sockaddr_storage address;
 
-    trial->target.port = trial->probe == PROBE_DNS ? DNS_PORT : 0;
+    trial->target.port = trial->probe == PROBE_DNS ? PORT_DNS : 0;
     socklen_t len = endpoint_to_sockaddr(&trial->target, &address);
 
     trial->listener = open_socket(trial, SOCK_RAW);

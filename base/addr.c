@@ -28,17 +28,6 @@ const char *addr_format(const struct addr *addr, char text[ADDR_TEXT_SIZE])
     return text;
 }
 
-bool addr_in_prefix(const struct addr *addr, const struct addr *prefix, unsigned bits)
-{
-    unsigned whole = bits / 8, rest = bits % 8;
-
-    if (addr_is_v4(addr) && bits < 96)
-        return false;
-    if (memcmp(addr->bytes, prefix->bytes, whole) != 0)
-        return false;
-    return rest == 0 || ((addr->bytes[whole] ^ prefix->bytes[whole]) >> (8 - rest)) == 0;
-}
-
 struct addr addr_unwrap(const struct addr *addr)
 {
     uint32_t first = ntohl(addr->words[0]), second = ntohl(addr->words[1]);

@@ -19,8 +19,6 @@ struct endpoint {
 /* Strict: dotted quads without leading zeros, or IPv6 without brackets. */
 int addr_parse(const char *text, struct addr *addr);
 const char *addr_format(const struct addr *addr, char text[ADDR_TEXT_SIZE]);
-/* `bits` counts in the 16-byte form: an IPv4 /24 is 120. IPv6 prefixes hold no IPv4 address. */
-bool addr_in_prefix(const struct addr *addr, const struct addr *prefix, unsigned bits);
 /* The guard that an address needs by its range alone, looking inside NAT64 and 6to4 too. */
 enum guard addr_guard(const struct addr *addr);
 /* The IPv4 address inside a NAT64 or 6to4 address; any other address unchanged. */

@@ -7,6 +7,7 @@
 #include "base/json.h"
 
 #define CONTROL_MESSAGE_MAX (128U << 20)
+#define SANDBOX_NAME_MAX 128
 /* How the error for an unknown name begins. */
 #define CONTROL_NO_SANDBOX "no sandbox "
 

@@ -95,6 +95,14 @@ int file_make_dirs(const char *path, mode_t mode)
     return mkdir(path, mode) < 0 && errno != EEXIST ? -errno : 0;
 }
 
+int file_open_netns(pid_t pid)
+{
+    AUTO_FREE char *path = pid ? xasprintf("/proc/%d/ns/net", pid) : xstrdup("/proc/self/ns/net");
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
+}
+
 int file_find_program(const char *name, char **path)
 {
     static const char *const places[] = {".", "../libexec/postern", "../../bin"};

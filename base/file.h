@@ -15,5 +15,7 @@ int file_poke_at(int dir_fd, const char *path, const char *text);
 int file_replace(const char *path, const void *data, size_t len, mode_t mode);
 /* mkdir -p; `mode` is for the last part. */
 int file_make_dirs(const char *path, mode_t mode);
+/* A process's network namespace, as a descriptor or a negative errno. A pid of 0 is the caller. */
+int file_open_netns(pid_t pid);
 /* The path of one of Postern's programs: beside this one, or where `make install` puts it. */
 int file_find_program(const char *name, char **path);

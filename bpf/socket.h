@@ -88,6 +88,17 @@ INLINE int connect_tcp(struct bpf_sock_addr *context, const struct sandbox_confi
     return PASS;
 }
 
+INLINE bool is_left_to_packet_hook(struct bpf_sock_addr *context,
+                                   const struct sandbox_config *sandbox, const struct flow *flow,
+                                   const struct query *query, enum call call)
+{
+    /* libc connects UDP sockets just to rank addresses, so any event waits for a datagram. */
+    if (call == CALL_CONNECT)
+        return !reason_passes(query->reason) || query_is_audited(query);
+    return !reason_passes(query->reason) && may_stay_local(sandbox, flow, query) &&
+           may_be_own_address(context, query, false);
+}
+
 /*
  * The packet hook sees datagrams after NAT, and would refuse an allowed address that the host
  * translates. So it takes this hook's word while the socket is `vouched`. That ends for good once
@@ -111,12 +122,7 @@ INLINE int name_udp_peer(struct bpf_sock_addr *context, const struct sandbox_con
         flow_note_caller(sandbox, flow, context);
     query->stays_local = flow_owns_netns(sandbox, flow) && addr_is_loopback(&query->addr);
     judge_flow(context, sandbox, flow, query, admitted);
-    /* libc connects UDP sockets just to rank addresses: what is worth a word waits for a datagram.
-     */
-    if (call == CALL_CONNECT
-            ? !reason_passes(query->reason) || query_is_audited(query)
-            : !reason_passes(query->reason) && may_stay_local(sandbox, flow, query) &&
-                  may_be_own_address(context, query, false)) {
+    if (is_left_to_packet_hook(context, sandbox, flow, query, call)) {
         flow->vouched = false;
         return PASS;
     }

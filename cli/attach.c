@@ -2,6 +2,7 @@
 
 #include "base/cgroup.h"
 #include "base/control.h"
+#include "base/file.h"
 #include "base/hosts.h"
 #include "cli/cli.h"
 #include "engines/engine.h"
@@ -12,9 +13,7 @@ struct target {
 
 static int open_netns_of(pid_t pid, void *netns)
 {
-    AUTO_FREE char *path = xasprintf("/proc/%d/ns/net", pid);
-
-    *(int *)netns = open(path, O_RDONLY | O_CLOEXEC);
+    *(int *)netns = file_open_netns(pid);
     return *(int *)netns >= 0;
 }
 
@@ -25,11 +24,12 @@ static int open_netns(const char *given, int cgroup, json_object *request)
     if (!given && cgroup_each_pid(cgroup, open_netns_of, &netns) > 0)
         return netns;
     if (!given)
-        return open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+        return file_open_netns(0);
     AUTO_FREE char *absolute = realpath(given, NULL);
 
     json_set_text(request, "netns_path", absolute ? absolute : given);
-    return open(given, O_RDONLY | O_CLOEXEC);
+    netns = open(given, O_RDONLY | O_CLOEXEC);
+    return netns < 0 ? -errno : netns;
 }
 
 static int attach_cgroup(const struct target *target, json_object *request)
@@ -46,7 +46,7 @@ static int attach_cgroup(const struct target *target, json_object *request)
     json_object *hosts = json_set(request, "hosts", json_new_array());
 
     if (netns < 0) {
-        say("%s: %s", target->netns ? target->netns : "the network namespace", strerror(errno));
+        say("%s: %s", target->netns ? target->netns : "the network namespace", strerror(-netns));
         return STATUS_FAILED;
     }
     /* The cgroup's processes may be able to write any hosts file; this much needs none. */

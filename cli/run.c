@@ -148,7 +148,7 @@ static int make_cgroup(struct run *run, struct error *error)
 
 static int attach(const struct run *run, json_object *request)
 {
-    AUTO_FD int netns = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    AUTO_FD int netns = file_open_netns(0);
 
     json_set_text(request, "name", run->name);
     json_set_text(request, "kind", "run");

@@ -15,15 +15,15 @@ static bool owns_cgroup(const struct sandbox_config *config, uint64_t cgroup_id)
 
 static int find(const struct sandbox *sandbox, struct sweep *sweep, int *diag)
 {
-    AUTO_FD int netns = sandbox->sockets.count ? netns_of_socket(sandbox->sockets.fd[0]) : -1;
+    if (sandbox->sockets.count == 0)
+        return 0;
+    AUTO_FD int netns = netns_of_socket(sandbox->sockets.fd[0]);
 
     sweep->kernel = &postern.kernel;
     sweep->config = &sandbox->config;
     sweep->ruleset = &sandbox->ruleset;
     sweep->all_udp = !sandbox->udp_is_swept;
     sweep->owns_cgroup = owns_cgroup;
-    if (sandbox->sockets.count == 0)
-        return 0;
     *diag = netns < 0 ? netns : diag_open(netns);
     return *diag < 0 ? *diag : sweep_find(sweep, *diag);
 }

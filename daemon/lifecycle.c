@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/cgroup.h"
+#include "base/file.h"
 #include "daemon/compose.h"
 #include "daemon/events.h"
 #include "daemon/reattach.h"
@@ -101,7 +102,7 @@ static int describe_netns(json_object *record, int netns, struct error *error)
 static uint64_t host_cookie(void)
 {
     static uint64_t cookie;
-    AUTO_FD int netns = cookie ? -1 : netns_of_pid(0);
+    AUTO_FD int netns = cookie ? -1 : file_open_netns(0);
 
     if (!cookie && netns_cookie(netns, &cookie))
         abort();

@@ -84,8 +84,8 @@ static int probe_abort(struct error *found)
     if (unshare(CLONE_NEWNET) < 0)
         return fail_errno(found, -errno, "cannot make a network namespace to try it in");
 
-    AUTO_FD int netns = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    AUTO_FD int diag = netns < 0 ? -errno : diag_open(netns);
+    AUTO_FD int netns = file_open_netns(0);
+    AUTO_FD int diag = netns < 0 ? netns : diag_open(netns);
     int r = diag < 0 ? diag : abort_new_socket(diag, PROTOCOL_TCP);
 
     if (r == 0)

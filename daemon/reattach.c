@@ -84,14 +84,11 @@ int reattach_update(const char *container_id, json_object *request)
 {
     static const char *const keys[] = {"sources", "policy", "policy_bytes"};
     AUTO_FREE char *path = path_of(container_id);
-    AUTO_FREE char *text = NULL;
-    size_t len = 0;
-    int err = path ? file_read(path, CONTROL_MESSAGE_MAX, &text, &len) : -ENOENT;
+    AUTO_JSON json_object *record = NULL;
+    int err = path ? json_read_file(path, CONTROL_MESSAGE_MAX, &record) : -ENOENT;
 
     if (err)
         return err == -ENOENT ? 0 : err;
-    AUTO_JSON json_object *record = json_parse(text, len);
-
     if (!json_object_is_type(record, json_type_object))
         return -EBADMSG;
     for (size_t i = 0; i < COUNT(keys); i++)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/cgroup.h"
+#include "base/file.h"
 #include "daemon/aborts.h"
 #include "daemon/lifecycle.h"
 #include "daemon/resolver.h"
@@ -34,7 +35,7 @@ static bool try_netns(struct netns_search *search, int netns)
 
 static int try_pid(pid_t pid, void *arg)
 {
-    return try_netns(arg, netns_of_pid(pid));
+    return try_netns(arg, file_open_netns(pid));
 }
 
 /* The cookie decides: a path or a process may lead to another namespace by now. */

@@ -3,13 +3,11 @@
 
 #include <sys/queue.h>
 
-#include "base/json.h"
+#include "base/control.h"
 #include "daemon/daemon.h"
 #include "daemon/eventlog.h"
 #include "loader/netns.h"
 #include "loader/ruleset.h"
-
-#define SANDBOX_NAME_MAX 128
 
 struct sandbox {
     TAILQ_ENTRY(sandbox) link;

@@ -289,11 +289,10 @@ int bundle_run_hook(struct error *error)
     if ((err = load(CONFIG_FILE, &config, error)) || (err = load(REQUEST_FILE, &request, error)) ||
         (err = find_cgroup((pid_t)pid, request, error)))
         return err;
-    AUTO_FREE char *netns_path = xasprintf("/proc/%d/ns/net", (pid_t)pid);
-    AUTO_FD int netns = open(netns_path, O_RDONLY | O_CLOEXEC);
+    AUTO_FD int netns = file_open_netns((pid_t)pid);
 
     if (netns < 0)
-        return fail_errno(error, -errno, "cannot open %s", netns_path);
+        return fail_errno(error, netns, "cannot open the container's network namespace");
     origin_describe_network(config, id, request);
     return control_call(request, netns, NULL, error) == STATUS_OK ? 0 : -ECOMM;
 }

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/addr.h"
+#include "base/control.h"
 #include "base/file.h"
 #include "base/hosts.h"
 #include "engines/container.h"
@@ -10,7 +11,6 @@
 
 #define FILE_BYTES_MAX (32U << 20)
 #define SHORT_ID_LEN 12
-#define SANDBOX_NAME_MAX 128
 
 /* An engine's file is .../containers/ID/FILE, or .../overlay-containers/ID/userdata/FILE. */
 struct engine_file {

@@ -153,14 +153,11 @@ static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
     };
 
     for (int hook = 0; hook < HOOK_COUNT; hook++) {
-        struct bpf_prog_info info = {0};
-        uint32_t len = sizeof(info);
         int fd = COPY(bpf_program__fd(programs[hook]));
 
-        if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &len) < 0)
+        if (fd < 0)
             return -errno;
         kernel->programs[hook].fd = fd;
-        kernel->programs[hook].id = info.id;
         kernel->programs[hook].attach_type = (int)bpf_program__expected_attach_type(programs[hook]);
     }
     return 0;

@@ -24,7 +24,6 @@ struct kernel {
         events;
     struct {
         int fd;
-        uint32_t id;
         int attach_type;
     } programs[HOOK_COUNT];
     struct postern_bpf *unloaded; /* until kernel_load() */

@@ -7,16 +7,10 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
+
 #define DNS_PORT_COUNT (65536 - DNS_PORT_MIN)
 #define DNS_BACKLOG 64
-
-int netns_of_pid(pid_t pid)
-{
-    AUTO_FREE char *path = pid ? xasprintf("/proc/%d/ns/net", pid) : xstrdup("/proc/self/ns/net");
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-    return fd < 0 ? -errno : fd;
-}
 
 int netns_of_socket(int socket)
 {
@@ -30,7 +24,7 @@ static int home(void)
     static int fd = -1;
 
     if (fd < 0)
-        fd = netns_of_pid(0);
+        fd = file_open_netns(0);
     return fd;
 }
 

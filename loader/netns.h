@@ -11,8 +11,7 @@ struct dns_sockets {
     uint16_t port;
 };
 
-/* These return a descriptor or a negative errno. A pid of 0 is the caller. */
-int netns_of_pid(pid_t pid);
+/* These return a descriptor or a negative errno. */
 int netns_of_socket(int socket);
 int netns_socket(int netns, int family, int type, int protocol);
 

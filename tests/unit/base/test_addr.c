@@ -39,15 +39,12 @@ static void ranges_are_guarded_to_their_edges(void **state)
 static void a_mapped_address_is_its_ipv4_address(void **state)
 {
     struct addr mapped = addr_of("::ffff:192.0.2.129");
-    struct addr network = addr_of("192.0.2.0");
-    struct addr zero = addr_of("::");
+    struct addr plain = addr_of("192.0.2.129");
     char text[ADDR_TEXT_SIZE];
 
     (void)state;
     assert_string_equal(addr_format(&mapped, text), "192.0.2.129");
-    assert_true(addr_in_prefix(&mapped, &network, 120));
-    assert_false(addr_in_prefix(&mapped, &network, 121));
-    assert_false(addr_in_prefix(&mapped, &zero, 0));
+    assert_true(addr_equal(&mapped, &plain));
 }
 
 static void endpoints_survive_a_socket_address(void **state)
