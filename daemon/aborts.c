@@ -48,7 +48,7 @@ int aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
     }
     sandbox->aborted += (uint64_t)aborted;
     postern.aborted += (uint64_t)aborted;
-    sandbox->udp_is_swept = !sandbox->is_priming && sweep.count < SWEEP_VICTIMS_MAX;
+    sandbox->udp_is_swept = !err && !sandbox->is_priming && sweep.count < SWEEP_VICTIMS_MAX;
     if (sweep.count == SWEEP_VICTIMS_MAX && aborted > 0)
         aborts_sweep_soon(sandbox);
     if (err && err != last_failure) /* once, since a sandbox can ask for sweeps without end */
