@@ -4,6 +4,7 @@ import contextlib
 import errno
 import random
 import socket
+import time
 
 import pytest
 
@@ -296,6 +297,25 @@ def test_detach_frees_it_and_a_new_attach_forgets_the_past(sandbox):
     box.attach("www.lab.test")
     assert process.call(is_aborted, stream)
     assert not process.call(passes, at.API4)
+
+
+def test_a_new_attach_aborts_a_busy_connection_of_an_earlier_one(sandbox):
+    """It sends while the attach looks up the listed names, and so renews its old mark."""
+    def send_until_aborted(sock):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with contextlib.suppress(ConnectionAbortedError):
+            while True:
+                sock.send(b"\0")
+                time.sleep(0.0002)
+        return True
+
+    box = sandbox(at.OFF4)
+    process = box.process()
+    stream = process.keep(probes.connect, at.OFF4)
+    postern("detach", box.name)
+    process.start(send_until_aborted, stream)
+    box.attach("api.lab.test")
+    assert process.result()
 
 
 def test_attach_refuses_what_it_cannot_confine(sandbox, control, tmp_path):
