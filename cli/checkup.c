@@ -165,12 +165,16 @@ static json_object *sandbox_of(json_object *sandboxes, const char *container_id)
 /* Adds a check only for a container that is not well confined. */
 static void check_container(json_object *checks, const char *name, json_object *sandbox)
 {
-    const char *mode = json_get_text(sandbox, "mode");
+    const char *mode = json_get_text(sandbox, "mode"), *damage = json_get_text(sandbox, "damaged");
     AUTO_FREE char *fix = NULL;
 
     if (!sandbox) {
         fix = xasprintf("start it with --runtime postern, or run `postern attach %s POLICY`", name);
         checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is not confined", name);
+    } else if (damage) {
+        fix = xasprintf("run `postern detach %s`, then `postern attach %s POLICY`",
+                        json_get_text(sandbox, "name"), name);
+        checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is damaged: %s", name, damage);
     } else if (mode && strcmp(mode, "enforce") != 0) {
         fix = xasprintf("give it an allowlist with `postern update %s POLICY`", name);
         checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is in %s mode", name, mode);

@@ -10,7 +10,7 @@ import pytest
 
 from lab import addresses as at
 from lab.engines import RUNTIME, Podman
-from lab.product import daemon_pid, postern
+from lab.product import daemon_pid, postern, postern_json
 from lab.system import BUILD, run
 
 
@@ -93,6 +93,22 @@ def test_containers_that_are_not_well_confined_are_named(docker):
     assert sorted(text.split(";")[0] for text in doctor()["containers"]) == [
         "warn: late could get past Postern", "warn: open is in unrestricted mode",
         "warn: plain is not confined"]
+
+
+def test_a_damaged_container_is_named_with_a_fix_that_works(daemon, docker):
+    running = daemon()
+    docker.start("agent", "--runtime=postern")
+    [listed] = postern_json("list")
+    running.kill()
+    state = Path(f"/run/postern/sandboxes/{listed['id']}.json")
+    state.write_text(json.dumps({**json.loads(state.read_text()), "policy": "1.2"}))
+    running.start()
+    (text,) = doctor()["containers"]
+    assert text.startswith("warn: agent is damaged")
+    fix = text.rpartition("; ")[2].replace("POLICY", "--allow api.lab.test")
+    for command in fix.split("`")[1::2]:
+        run(*command.split())
+    assert "damaged" not in postern_json("show", "agent")
 
 
 def test_a_runtime_entry_that_leads_nowhere_is_a_warning(docker):
