@@ -86,8 +86,6 @@ static void mark_damaged(struct sandbox *sandbox, const char *why)
 {
     sandbox->damage = xstrdup(why);
     dns_sockets_close(&sandbox->sockets);
-    say("%s (%s): %s; it stays enforced as it was, without DNS; detach and attach it to mend that",
-        sandbox->name, sandbox->path, why);
 }
 
 static void restore_one(uint64_t id)
@@ -163,20 +161,41 @@ static bool is_stale_tally(const void *key, void *arg UNUSED)
     return !sandbox_by_id((uint64_t)number->high << 32 | number->low);
 }
 
+/* The last daemon may have died during the attach, so nothing is called enforced unseen. */
+static void report_trouble(struct sandbox *sandbox, int cgroup, int err)
+{
+    if (cgroup >= 0 && !hooks_are_whole(&postern.kernel, cgroup)) {
+        AUTO_FREE char *cause = sandbox->damage ? TAKE(sandbox->damage) : xstrdup(strerror(-err));
+
+        sandbox->damage = xasprintf("it is not confined: its attach cannot be finished: %s", cause);
+        say("%s (%s): %s; detach and attach it", sandbox->name, sandbox->path, sandbox->damage);
+    } else if (sandbox->damage) {
+        say("%s (%s): %s; it stays enforced as it was, without DNS; detach and attach it",
+            sandbox->name, sandbox->path, sandbox->damage);
+    } else {
+        say("%s: cannot replace its programs: %s", sandbox->name, strerror(-err));
+    }
+}
+
+static void replace_programs(struct sandbox *sandbox)
+{
+    AUTO_FD int cgroup = cgroup_open_by_id(sandbox->config.id);
+    int err = cgroup < 0 ? cgroup : 0;
+
+    if (!err && !sandbox->damage)
+        err = hooks_attach(&postern.kernel, cgroup, &sandbox->config);
+    if (err != -ESTALE && (err || sandbox->damage))
+        report_trouble(sandbox, cgroup, err);
+    if (!sandbox->damage)
+        aborts_sweep_soon(sandbox);
+}
+
 void restore_finish(void)
 {
     struct sandbox *sandbox;
 
-    TAILQ_FOREACH (sandbox, &sandboxes, link) {
-        if (sandbox->damage)
-            continue;
-        AUTO_FD int cgroup = cgroup_open_by_id(sandbox->config.id);
-        int err = cgroup < 0 ? cgroup : hooks_attach(&postern.kernel, cgroup, &sandbox->config);
-
-        if (err && err != -ESTALE)
-            say("%s: cannot replace its programs: %s", sandbox->name, strerror(-err));
-        aborts_sweep_soon(sandbox);
-    }
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        replace_programs(sandbox);
     rules_prune();
     kernel_prune(postern.kernel.tallies, sizeof(struct number_key), is_stale_tally, NULL);
     watch_check_all();

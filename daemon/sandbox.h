@@ -17,7 +17,7 @@ struct sandbox {
     char *container_id; /* or NULL */
     char *path;         /* of the cgroup */
     char *record;       /* all that a restart needs, as daemon/state.h stores it */
-    char *damage;       /* why it is enforced but cannot be served or edited; or NULL */
+    char *damage;       /* why it could not be taken back whole; or NULL */
     bool is_run;        /* its cgroup goes when its last process does */
 
     struct dns_sockets sockets;

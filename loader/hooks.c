@@ -61,6 +61,17 @@ int hooks_attach(const struct kernel *kernel, int cgroup, const struct sandbox_c
     return err;
 }
 
+bool hooks_are_whole(const struct kernel *kernel, int cgroup)
+{
+    for (int hook = 0; hook < HOOK_COUNT; hook++) {
+        AUTO_FD int fd = find_attached(cgroup, kernel->programs[hook].attach_type);
+
+        if (fd < 0)
+            return false;
+    }
+    return true;
+}
+
 int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id)
 {
     for (int hook = HOOK_COUNT - 1; hook >= 0; hook--) {

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from lab import addresses as at, probes
-from lab.kernel import PINS, map_entries, programs_on
+from lab.kernel import PINS, detach_hooks, map_entries, occupy_packet_hook, programs_on
 from lab.probes import passes
 from lab.product import daemon_pid, end_process, postern, postern_json
 from lab.system import wait_for
@@ -120,6 +120,31 @@ def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
     assert process.result() > 100
     assert witness.packets(at.OFF4, at.OFF6) == []
     assert control().call(probes.tcp_echo, at.OFF4) and witness.packets(at.OFF4)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("obstacle", [None, "hook taken", "state lost"])
+def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, tmp_path, obstacle):
+    running = daemon()
+    box = sandbox("api.lab.test")
+    running.kill()
+    detach_hooks(box.cgroup.path, "cgroup_inet_sock_create", "cgroup_udp6_sendmsg",
+                 "cgroup_udp4_sendmsg", "cgroup_inet6_connect", "cgroup_inet4_connect",
+                 "cgroup_inet_egress")
+    if obstacle == "hook taken":
+        occupy_packet_hook(box.cgroup.path, tmp_path)
+    if obstacle == "state lost":
+        (STATE / f"{box.cgroup.id}.json").unlink()
+    running.start()
+    [listed] = postern_json("list")
+    if obstacle:
+        assert "not confined" in listed["damaged"] and "not confined" in running.output()
+        assert "stays enforced" not in running.output()
+        postern("detach", listed["name"])
+        assert postern_json("list") == []
+    else:
+        assert "damaged" not in listed and not box.call(passes, at.OFF4)
+        assert box.call(probes.tcp_echo, "api.lab.test")
 
 
 @pytest.mark.host_only

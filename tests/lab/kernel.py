@@ -18,6 +18,22 @@ def programs_on(cgroup: Path) -> dict[str, list[int]]:
     return found
 
 
+def detach_hooks(cgroup: Path, *hooks: str) -> None:
+    programs = programs_on(cgroup)
+    for hook in hooks:
+        run("bpftool", "cgroup", "detach", cgroup, hook, "id", programs[hook][0])
+
+
+def occupy_packet_hook(cgroup: Path, scratch: Path) -> None:
+    """With a program that passes everything, and that the kernel lets no other join."""
+    source = '__attribute__((section("cgroup_skb/egress"))) int other(void *skb) { return 1; }'
+    pin = Path("/sys/fs/bpf/other")
+    run("clang", "-target", "bpf", "-O2", "-c", "-xc", "-", "-o", scratch / "other.o", input=source)
+    run("bpftool", "prog", "load", scratch / "other.o", pin)
+    run("bpftool", "cgroup", "attach", cgroup, "cgroup_inet_egress", "pinned", pin)
+    pin.unlink()
+
+
 def map_entries() -> dict[str, int]:
     return {name: len(json.loads(run("bpftool", "--json", "map", "dump", "pinned",
                                      PINS / name).stdout)) for name in COUNTED_MAPS}
