@@ -16,7 +16,7 @@ import pytest
 from lab import addresses as at, probes
 from lab.kernel import PINS, detach_hooks, map_entries, occupy_packet_hook, programs_on
 from lab.probes import passes
-from lab.product import daemon_pid, end_process, postern, postern_json
+from lab.product import CONTROL, daemon_pid, end_process, postern, postern_json
 from lab.system import wait_for
 
 STATE = Path("/run/postern/sandboxes")
@@ -212,6 +212,19 @@ def test_state_of_format_1_opens_whole(daemon, sandbox):
     assert sorted(shown["rules"]) == [f"!{at.CDN4}", "api.lab.test:7/tcp", "tool.internal",
                                       "www.lab.test"]
     assert box.call(probes.tcp_echo, "api.lab.test") and box.call(probes.tcp_echo, at.PRIVATE4)
+
+
+@pytest.mark.host_only
+def test_a_restart_displaces_a_listener_that_outlived_the_daemon(daemon):
+    """A child that the daemon forked just before it died holds the socket for a moment."""
+    running = daemon()
+    running.kill()
+    os.unlink(CONTROL)
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(CONTROL)
+        stale.listen()
+        running.start()
+        assert postern_json("list") == []
 
 
 @pytest.mark.host_only

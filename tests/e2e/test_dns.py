@@ -1,5 +1,6 @@
 """What a sandbox's clients see of the resolver, and what upstream sees of them."""
 
+import contextlib
 import socket
 import time
 from pathlib import Path
@@ -230,5 +231,8 @@ def test_resolver_is_confined(daemon, sandbox):
     assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Amb")} == {0}
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     assert Path(f"/proc/{pid}/mem").stat().st_uid == 0, "it is dumpable"
-    held = [fd.readlink().name for fd in Path(f"/proc/{pid}/fd").iterdir()]
+    held = []
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # an upstream socket may close meanwhile
+            held.append(fd.readlink().name)
     assert [name for name in held if "bpf" in name] == ["anon_inode:bpf-map"] * 2

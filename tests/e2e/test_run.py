@@ -29,7 +29,9 @@ def start(script, *options, **more):
 
 
 def run_cgroups():
-    return list(Path("/sys/fs/cgroup").glob("**/postern-*"))
+    """Not glob(), which fails if a cgroup goes during the walk."""
+    return [Path(parent, name) for parent, names, _ in os.walk("/sys/fs/cgroup")
+            for name in names if name.startswith("postern-")]
 
 
 @pytest.mark.parametrize("family", ["-4", "-6"])

@@ -7,6 +7,7 @@ import select
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 from pathlib import Path
 from typing import Any, Optional
@@ -44,10 +45,10 @@ def daemon_pid() -> Optional[int]:
 def children(parent: int) -> dict[int, str]:
     """The live children of a process, with their programs' names."""
     found = {}
-    for status in Path("/proc").glob("[0-9]*/status"):
+    for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if f"\nPPid:\t{parent}\n" in status.read_text():
-                found[int(status.parent.name)] = (status.parent / "exe").readlink().name
+            if f"\nPPid:\t{parent}\n" in Path("/proc", pid, "status").read_text():
+                found[int(pid)] = Path("/proc", pid, "exe").readlink().name
     return found
 
 
@@ -98,7 +99,11 @@ class Daemon:
     def _listens(self) -> bool:
         assert self.process.poll() is None, f"the daemon ended:\n{self.output()}"
         with socket.socket(socket.AF_UNIX) as sock:
-            return sock.connect_ex(CONTROL) == 0
+            if sock.connect_ex(CONTROL) != 0:
+                return False
+            # A child of the last daemon may still hold the old socket.
+            peer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+            return struct.unpack("3i", peer)[0] == self.pid
 
     def kill(self, how: int = signal.SIGKILL) -> int:
         """Returns its exit status."""
