@@ -16,10 +16,9 @@ import pytest
 from lab import addresses as at, probes
 from lab.kernel import PINS, detach_hooks, map_entries, occupy_packet_hook, programs_on
 from lab.probes import passes
-from lab.product import CONTROL, daemon_pid, end_process, postern, postern_json
+from lab.product import CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json
 from lab.system import wait_for
 
-STATE = Path("/run/postern/sandboxes")
 STORED = Path(__file__).parent / "stored"
 
 
@@ -134,7 +133,7 @@ def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, tmp_path
     if obstacle == "hook taken":
         occupy_packet_hook(box.cgroup.path, tmp_path)
     if obstacle == "state lost":
-        (STATE / f"{box.cgroup.id}.json").unlink()
+        (SANDBOX_STATE / f"{box.cgroup.id}.json").unlink()
     running.start()
     [listed] = postern_json("list")
     if obstacle:
@@ -160,7 +159,7 @@ def test_bad_state_leaves_enforcement_on(daemon, sandbox, damage, cause):
     process = box.process()
     assert process.call(probes.tcp_echo, "api.lab.test")
     running.kill()
-    damage(STATE / f"{box.cgroup.id}.json")
+    damage(SANDBOX_STATE / f"{box.cgroup.id}.json")
     running.start()
     [damaged] = [listed for listed in postern_json("list") if "damaged" in listed]
     assert cause in damaged["damaged"] and cause in running.output()
@@ -200,7 +199,7 @@ def test_state_of_format_1_opens_whole(daemon, sandbox):
     running = daemon()
     box = sandbox()
     running.kill()
-    path = STATE / f"{box.cgroup.id}.json"
+    path = SANDBOX_STATE / f"{box.cgroup.id}.json"
     live = json.loads(path.read_text())
     stored = json.loads((STORED / "sandbox-1.json").read_text())
     assert set(live) <= set(stored), "a new field needs a stored example, or a new format"

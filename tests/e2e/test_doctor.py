@@ -10,7 +10,7 @@ import pytest
 
 from lab import addresses as at
 from lab.engines import RUNTIME, Podman
-from lab.product import daemon_pid, postern, postern_json
+from lab.product import SANDBOX_STATE, daemon_pid, postern, postern_json
 from lab.system import BUILD, run
 
 
@@ -100,7 +100,7 @@ def test_a_damaged_container_is_named_with_a_fix_that_works(daemon, docker):
     docker.start("agent", "--runtime=postern")
     [listed] = postern_json("list")
     running.kill()
-    state = Path(f"/run/postern/sandboxes/{listed['id']}.json")
+    state = SANDBOX_STATE / f"{listed['id']}.json"
     state.write_text(json.dumps({**json.loads(state.read_text()), "policy": "1.2"}))
     running.start()
     (text,) = doctor()["containers"]

@@ -13,7 +13,7 @@ from lab import addresses as at, probes
 from lab.kernel import map_entries
 from lab.probes import passes
 from lab.process import Process
-from lab.product import CONTROL, end_process, events, postern, postern_json
+from lab.product import CONTROL, SANDBOX_STATE, end_process, events, postern, postern_json
 from lab.system import Cgroup, libc, wait_for
 
 MEMORY_CAP = 256 << 20
@@ -150,4 +150,4 @@ def test_five_thousand_sandboxes_leave_nothing_behind(capped, control):
     for (fds_before, kib_before), (fds_after, kib_after) in zip(before, after):
         assert fds_after == fds_before
         assert kib_after - kib_before < 160, "more than 32 bytes a sandbox"
-    assert running.resolver_pid() == pids[1] and os.listdir("/run/postern/sandboxes") == []
+    assert running.resolver_pid() == pids[1] and os.listdir(SANDBOX_STATE) == []

@@ -15,6 +15,7 @@ from typing import Any, Optional
 from .system import SLOWDOWN, STATE, empty, run, wait_for
 
 CONTROL = "/run/postern/control.sock"
+SANDBOX_STATE = Path("/run/postern/sandboxes")
 PID_FILE = Path("/run/postern/daemon.pid")
 DAEMON_LOG = Path("/var/log/postern/daemon.log")
 
