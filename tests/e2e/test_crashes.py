@@ -38,7 +38,10 @@ def test_a_dead_resolver_is_replaced(daemon, sandbox):
     assert process.call(probes.echoes, stream) and process.call(passes, at.API4)
 
 
-@pytest.mark.parametrize("how, netns", [(signal.SIGTERM, "host"), (signal.SIGKILL, "own")])
+@pytest.mark.parametrize("how, netns", [
+    (signal.SIGTERM, "host"), (signal.SIGKILL, "own"),
+    pytest.param(signal.SIGTERM, "own", marks=pytest.mark.host_only),
+    pytest.param(signal.SIGKILL, "host", marks=pytest.mark.host_only)])
 def test_a_restart_takes_everything_back(daemon, sandbox, witness, how, netns):
     running = daemon()
     box, ended = sandbox("api.lab.test, ns.lab.test", netns), sandbox("cdn.lab.test")
@@ -123,13 +126,15 @@ def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
 
 @pytest.mark.host_only
 @pytest.mark.parametrize("obstacle", [None, "hook taken", "state lost"])
-def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, tmp_path, obstacle):
+def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, witness, tmp_path,
+                                                       obstacle):
     running = daemon()
     box = sandbox("api.lab.test")
     running.kill()
     detach_hooks(box.cgroup.path, "cgroup_inet_sock_create", "cgroup_udp6_sendmsg",
                  "cgroup_udp4_sendmsg", "cgroup_inet6_connect", "cgroup_inet4_connect",
                  "cgroup_inet_egress")
+    assert box.call(probes.udp_echo, at.OFF6) and witness.packets(at.OFF6)
     if obstacle == "hook taken":
         occupy_packet_hook(box.cgroup.path, tmp_path)
     if obstacle == "state lost":
@@ -143,7 +148,7 @@ def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, tmp_path
         assert postern_json("list") == []
     else:
         assert "damaged" not in listed and not box.call(passes, at.OFF4)
-        assert box.call(probes.tcp_echo, "api.lab.test")
+        assert box.call(probes.tcp_echo, "api.lab.test") and witness.packets(at.OFF4) == []
 
 
 @pytest.mark.host_only

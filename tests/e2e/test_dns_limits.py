@@ -11,7 +11,7 @@ import pytest
 
 from lab import probes, queries
 from lab.product import events, postern_json
-from lab.queries import NOERROR, SERVFAIL, addresses, ask, quick_reply, quick_wire
+from lab.queries import NOERROR, SERVFAIL, addresses, ask, leave_pending, quick_reply, quick_wire
 from lab.system import wait_for
 
 MEMORY_CAP = 64 << 20  # for the daemon and the resolver, each
@@ -104,18 +104,6 @@ def test_new_names_per_minute(start, upstream):
     assert box.call(queries.rcodes, ["n0.cdn.lab.test", "api.lab.test"]) == [NOERROR] * 2
     assert neighbour_works()
     assert counters(box)["dns_over_new_names"] == 2 and reasons(box) == {"dns-new-names"}
-
-
-def leave_pending(asked):
-    """Returns the questions that failed at once. Each refusal of off.lab.test paces it."""
-    failed = []
-    sock = queries.udp_socket()
-    for name in asked:
-        sock.send(quick_wire(name))
-        sock.send(quick_wire("off.lab.test"))
-        while sock.recv(512)[3] & 15 == SERVFAIL:
-            failed.append(name)
-    return failed
 
 
 def test_pending(start, upstream):

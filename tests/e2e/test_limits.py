@@ -14,6 +14,7 @@ from lab.kernel import map_entries
 from lab.probes import passes
 from lab.process import Process
 from lab.product import CONTROL, SANDBOX_STATE, end_process, events, postern, postern_json
+from lab.queries import leave_pending
 from lab.system import Cgroup, libc, wait_for
 
 MEMORY_CAP = 256 << 20
@@ -52,7 +53,7 @@ def test_max_sandboxes(capped, sandbox, control):
     extra.attach()
 
 
-def test_the_descriptor_limit_bounds_the_sandboxes(daemon, control):
+def test_the_descriptor_limit_bounds_the_sandboxes(daemon, control, upstream):
     def lower_limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
         libc.prctl(24, 24)  # PR_CAPBSET_DROP of CAP_SYS_RESOURCE, so that it stays low
@@ -63,9 +64,15 @@ def test_the_descriptor_limit_bounds_the_sandboxes(daemon, control):
     boxes = [control("host") for _ in range(40)]
     assert [box.attach("api.lab.test", check=False).returncode for box in boxes] == [0] * 39 + [1]
     assert boxes[38].call(probes.tcp_echo, "api.lab.test")
+    postern("allow", boxes[1].name, "*.cdn.lab.test")
+    upstream.handler = lambda query: None if ".cdn." in query.name else upstream.answer(query)
+    names = [f"n{number}.cdn.lab.test" for number in range(20)]
+    past_its_share = boxes[1].call(leave_pending, names)
+    assert 0 < len(past_its_share) < len(names)
     running.kill()
     running.start(preexec_fn=lower_limit)
     assert boxes[0].call(probes.tcp_echo, "api.lab.test"), "a full host can be taken back"
+    assert boxes[1].call(leave_pending, names) == past_its_share
 
 
 def test_max_policy_entries(capped, control, upstream, tmp_path):

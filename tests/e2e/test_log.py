@@ -9,12 +9,13 @@ import shlex
 import signal
 import socket
 import subprocess
+import time
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
 
-from lab import addresses as at, probes
+from lab import addresses as at, probes, queries
 from lab.box import NOBODY
 from lab.engines import IMAGE
 from lab.product import events, postern, postern_json
@@ -219,6 +220,21 @@ def test_dropped_events_are_owned_up_to(daemon, sandbox):
     dropped = 100 - len(events())
     assert f"{dropped} more events were dropped" in postern("log").stderr
     assert f"{dropped} events were dropped" in postern("learn", box.name).stderr
+
+
+def test_look_ups_and_connections_share_the_allowance_of_events(daemon, sandbox):
+    def now():
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    daemon(events_per_second=5)
+    box = sandbox()
+    time.sleep(1 - now() % 1)  # the allowance is for each whole second of this clock
+    first_second = int(now())
+    box.call(flood, 5)
+    box.call(queries.rcodes, [f"n{number}.lab.test" for number in range(5)])
+    logged = len(events())
+    assert 5 <= logged <= 5 * (int(now()) - first_second + 1)
+    assert logged + postern_json("show", box.name)["counters"]["events_dropped"] == 10
 
 
 @pytest.mark.parametrize("command", ["log", "learn"])

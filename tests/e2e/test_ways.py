@@ -30,13 +30,24 @@ def reaches_off_list(control, witness, send):
 
 @pytest.mark.parametrize("send", [
     ways.tcp, ways.tcp6, ways.udp, ways.udp6, ways.tcp_mapped, ways.udp_mapped, ways.udp_connected,
-    ways.udp6_connected, ways.udp_corked, ways.fast_open, ways.ping, ways.routing_header,
+    ways.udp6_connected, ways.udp6_corked, ways.fast_open, ways.ping, ways.routing_header,
     ways.source_route, ways.sendmmsg], ids=lambda send: send.__name__)
 def test_refused_at_once(sandbox, control, witness, send):
     with pytest.raises(PermissionError):
         sandbox(POLICY).call(send, *OFF)
     assert witness.packets(*OFF) == []
     assert reaches_off_list(control(), witness, send)
+
+
+def test_a_corked_ipv4_datagram(sandbox, control, witness):
+    """On Linux 6.1 and 6.12 it follows the socket to the listed address, confined or not."""
+    control().call(ways.udp_corked, *OFF)
+    wait_for(lambda: witness.packets(at.OFF4, at.API4), "the control's packet")
+    goes_off_list = bool(witness.packets(at.OFF4))
+    witness.clear()
+    with pytest.raises(PermissionError) if goes_off_list else contextlib.nullcontext():
+        sandbox(POLICY).call(ways.udp_corked, *OFF)
+    assert witness.packets(*OFF) == []
 
 
 def test_ping6_is_dropped(sandbox, control, witness):

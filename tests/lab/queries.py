@@ -57,6 +57,18 @@ def rcodes(names: Iterable[str]) -> list[int]:
         return [sock.send(quick_wire(name)) and sock.recv(4096)[3] & 15 for name in names]
 
 
+def leave_pending(asked: Iterable[str]) -> list[str]:
+    """Returns the questions that failed at once. Each refusal of off.lab.test paces it."""
+    failed = []
+    sock = udp_socket()
+    for name in asked:
+        sock.send(quick_wire(name))
+        sock.send(quick_wire("off.lab.test"))
+        while sock.recv(512)[3] & 15 == SERVFAIL:
+            failed.append(name)
+    return failed
+
+
 def framed(wire: bytes) -> bytes:
     return len(wire).to_bytes(2, "big") + wire
 

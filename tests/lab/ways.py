@@ -53,13 +53,17 @@ def udp6_connected(_: str, v6: str) -> None:
     udp_connected(v6, v6)
 
 
-def udp_corked(_: str, v6: str) -> None:
+def udp_corked(v4: str, _: str, listed: str = at.API4) -> None:
     """The datagram keeps its first destination while the socket moves on to a listed one."""
-    sock = _socket(v6, UDP)
-    sock.connect((v6, PORT))
+    sock = _socket(v4, UDP)
+    sock.connect((v4, PORT))
     sock.send(b"x", socket.MSG_MORE)
-    sock.connect((at.API6, PORT))
+    sock.connect((listed, PORT))
     sock.send(b"y")
+
+
+def udp6_corked(_: str, v6: str) -> None:
+    udp_corked(v6, v6, at.API6)
 
 
 def fast_open(v4: str, _: str) -> None:
