@@ -181,6 +181,20 @@ int cgroup_each_thread(int cgroup, int (*visit)(pid_t pid, void *arg), void *arg
     return walk(cgroup, FTS_D, visit_pids, &(struct pid_visitor){"cgroup.threads", visit, arg});
 }
 
+static int open_netns_of(pid_t pid, void *netns)
+{
+    *(int *)netns = file_open_netns(pid);
+    return *(int *)netns >= 0;
+}
+
+int cgroup_open_netns(int cgroup)
+{
+    int netns = -ENOENT;
+
+    cgroup_each_pid(cgroup, open_netns_of, &netns);
+    return netns;
+}
+
 static int remove_one(const char *path, void *arg)
 {
     (void)arg;

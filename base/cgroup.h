@@ -24,5 +24,7 @@ bool cgroup_is_populated(int cgroup);
 int cgroup_each_pid(int cgroup, int (*visit)(pid_t pid, void *arg), void *arg);
 /* The same for each thread, which may have namespaces of its own. */
 int cgroup_each_thread(int cgroup, int (*visit)(pid_t pid, void *arg), void *arg);
+/* The network namespace of one of its processes, or a negative errno. */
+int cgroup_open_netns(int cgroup);
 /* Removes an unpopulated cgroup and those below it. */
 int cgroup_remove(int cgroup);

@@ -82,6 +82,11 @@ int file_find_within(const char *root, const char *path, int flags)
                : open_resolving(top, path, O_PATH | flags, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
 }
 
+int file_find_directly(const char *path)
+{
+    return open_resolving(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
+}
+
 /* It is looked at before it is opened, since opening a device can be an act in itself. */
 int file_read_within(const char *root, const char *path, size_t max, char **text, size_t *len)
 {

@@ -18,6 +18,8 @@ bool file_is_stream(const char *path);
 /* For a path that an image or a volume chose: its links are followed as if `root` were "/". */
 /* An O_PATH descriptor, or a negative errno. `flags` may be O_NOFOLLOW. */
 int file_find_within(const char *root, const char *path, int flags);
+/* The same for a path that must have no link in it: -ELOOP if it has one by now. */
+int file_find_directly(const char *path);
 /* -EMEDIUMTYPE unless it is a regular file. */
 int file_read_within(const char *root, const char *path, size_t max, char **text, size_t *len);
 

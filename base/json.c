@@ -49,6 +49,23 @@ const char *json_pretty(json_object *object)
     return must((void *)json_object_to_json_string_ext(object, flags));
 }
 
+static size_t count_keys(const char *text)
+{
+    size_t count = 0;
+
+    for (bool is_quoted = false; *text; text++) {
+        count += !is_quoted && *text == ':';
+        is_quoted ^= *text == '"';
+        text += *text == '\\' && text[1];
+    }
+    return count;
+}
+
+bool json_has_key_twice(const char *text, json_object *parsed)
+{
+    return count_keys(text) != count_keys(json_line(parsed));
+}
+
 void json_print(json_object *object)
 {
     puts(json_object_is_type(object, json_type_array) && json_count(object) == 0
@@ -72,6 +89,21 @@ const char *json_text(json_object *value)
     const char *text = json_object_get_string(value);
 
     return strlen(text) == (size_t)json_object_get_string_len(value) ? text : NULL;
+}
+
+bool json_is_text(json_object *value, const char *text)
+{
+    return json_text(value) && strcmp(json_text(value), text) == 0;
+}
+
+bool json_lists(json_object *object, const char *key, const char *text)
+{
+    json_object *array = json_get(object, key, json_type_array);
+
+    for (size_t i = 0; i < json_count(array); i++)
+        if (json_is_text(json_at(array, i), text))
+            return true;
+    return false;
 }
 
 const char *json_get_text(json_object *object, const char *key)

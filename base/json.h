@@ -15,6 +15,8 @@ static inline void json_put_at(json_object **object)
 json_object *json_parse(const char *text, size_t len);
 /* As json_parse(), from a file of at most `max` bytes. -EBADMSG if it is no JSON. */
 int json_read_file(const char *path, size_t max, json_object **object);
+/* Whether the text that `parsed` was read from has more keys than that has kept. */
+bool json_has_key_twice(const char *text, json_object *parsed);
 /* One line. The object owns the result. */
 const char *json_line(json_object *object);
 void json_print(json_object *object);
@@ -33,6 +35,9 @@ size_t json_count(json_object *array);
 json_object *json_at(json_object *array, size_t index);
 /* NULL unless a string without a NUL inside. */
 const char *json_text(json_object *value);
+bool json_is_text(json_object *value, const char *text);
+/* Whether the array at `key` holds this text. */
+bool json_lists(json_object *object, const char *key, const char *text);
 
 json_object *json_new(void);
 json_object *json_new_array(void);
