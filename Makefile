@@ -20,7 +20,7 @@ LINKING := $(if $(STATIC),,-pie) -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu17 -O2 -g -Wall -Wextra $(WERROR) -I. \
 	-fdebug-prefix-map=$(CURDIR)=.
-LIBS := -lbpf -lldns -levent_core -ljson-c -lidn2 -lseccomp -lcap -lmnl -lmd
+LIBS := -lbpf -lldns -levent_core -ljson-c -lpsl -lidn2 -lseccomp -lcap -lmnl -lmd
 # Debian 13 has llhttp as a library. Before that, node-llhttp has its source.
 LLHTTP := $(if $(STATIC)$(wildcard /usr/include/llhttp.h),,$(wildcard /usr/share/llhttp/*.c))
 LLHTTP_OBJECTS := $(LLHTTP:/usr/share/%.c=$(BUILD)/%.o)
@@ -151,16 +151,16 @@ C_FILES := $(call find_files,-name '*.[ch]')
 TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 export BUILD
-# The last release, which tests/e2e/test_upgrade.py upgrades from.
-RELEASE := 52bd451
+# The releases that tests/e2e/test_upgrade.py upgrades from, the last one last.
+RELEASES := 52bd451 776695d
 
 .PHONY: release
-release: $(BUILD)/release/$(RELEASE).built
+release: $(RELEASES:%=$(BUILD)/release/%/built)
 
-$(BUILD)/release/$(RELEASE).built:
+$(BUILD)/release/%/built:
 	rm -rf $(@D)
 	mkdir -p $(@D)
-	git -c safe.directory=$(CURDIR) archive --output=$(@D)/source.tar $(RELEASE)
+	git -c safe.directory=$(CURDIR) archive --output=$(@D)/source.tar $*
 	tar -xf $(@D)/source.tar -C $(@D) --exclude=tests
 	$(MAKE) -C $(@D) BUILD=build CFLAGS=-O1 WARNINGS= all
 	touch $@
@@ -175,7 +175,7 @@ test:
 	@tests/run $(UNIT_TESTS) $(FUZZERS) $(wildcard tests/e2e/test_*.py)
 
 test-kernels:
-	@tests/install-packages build lab test kernels
+	@tests/install-packages build lab test engines kernels
 	@$(MAKE) $(FOR_TESTS) all release
 	@tests/run --kernels 6.1,6.12; status=$$?; $(GIVE_BACK); exit $$status
 

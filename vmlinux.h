@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * The kernel types that the programs use, each cut off after its last used field. All of them are
- * stable ABI, so the programs need no relocation and the host needs no BTF.
+ * stable ABI; bpf/internals.h has the few that are not.
  */
 #pragma once
 
@@ -25,6 +25,7 @@ enum {
 
 enum {
     BPF_MAP_TYPE_HASH = 1,
+    BPF_MAP_TYPE_ARRAY = 2,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_LPM_TRIE = 11,
     BPF_MAP_TYPE_CGROUP_STORAGE = 19,
@@ -112,6 +113,10 @@ struct __sk_buff {
     __u32 wire_len, gso_segs;
     struct bpf_sock *sk;
     __u32 gso_size;
+};
+
+struct bpf_cgroup_dev_ctx {
+    __u32 access_type, major, minor;
 };
 
 struct bpf_sock_tuple {

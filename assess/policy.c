@@ -41,6 +41,7 @@ static bool load_policy(const struct subject *subject, enum result if_unconfined
 
 struct finding check_policy_restricts(const struct subject *subject)
 {
+    struct examples shared = {0};
     AUTO_POLICY struct policy policy = {0};
     struct finding found;
 
@@ -53,7 +54,13 @@ struct finding check_policy_restricts(const struct subject *subject)
 
         if (!rule->deny && (rule->kind == RULE_ANY || is_whole_family))
             return finding(RESULT_FAIL, "its policy has `%s`", rule_format(rule, text));
+        if (policy_rule_is_for_anyone(&policy, rule))
+            examples_add(&shared, rule_format(rule, text));
     }
+    if (shared.count > 0)
+        return finding(RESULT_PASS,
+                       "no entry allows every host, but anyone can own a name that matches %s",
+                       shared.text);
     return finding(RESULT_PASS, "none of its %zu entries allows every host", policy.count);
 }
 

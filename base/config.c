@@ -48,6 +48,7 @@ static const struct key {
     {"metrics-file",             KEY_TEXT,   AT(metrics_file),             0, 0, 0, false},
     {"resolver-user",            KEY_TEXT,   AT(resolver_user),            0, 0, 0, false},
     {"weak",                     KEY_TEXT,   AT(weak),                     0, 0, 0, true},
+    {"image-policy",             KEY_TEXT,   AT(image_policy),             0, 0, 0, true},
     {"broker-ca-file",           KEY_TEXT,   AT(broker_ca_file),           0, 0, 0, true},
     {"info",                     KEY_TEXT,   AT(info),                     0, 0, 0, true},
     {"log-to",                   KEY_TEXT,   AT(log_to),                   0, 0, 0, false},
@@ -62,6 +63,7 @@ static const struct choice {
     const char *words[3], *hint;
 } choices[] = {
     {AT(weak), {"mark", "refuse"}, "mark or refuse"},
+    {AT(image_policy), {"refuse", "trust"}, "refuse or trust"},
     {AT(info), {"on", "off"}, "on or off"},
     {AT(log_to), {"journal", "syslog", "none"}, "journal, syslog or none"},
 };

@@ -33,6 +33,7 @@ struct config {
     char *cluster_domain;      /* of Services */
     char *build_policy;        /* policy entries, or the path of a file */
     char *weak;                /* "mark" or "refuse" */
+    char *image_policy;        /* "refuse" or "trust" */
     char *broker_ca_file;      /* roots for the broker, beside the host's */
     char *info;                /* "on" or "off" */
     char *log_to;              /* "journal", "syslog" or "none" */

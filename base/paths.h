@@ -1,7 +1,7 @@
 /* Where Postern keeps things. */
 #pragma once
 
-#define POSTERN_VERSION "0.2.0"
+#define POSTERN_VERSION "0.3.0"
 
 #define PATH_ETC "/etc/postern"
 #define PATH_CONFIG PATH_ETC "/postern.conf"
@@ -16,11 +16,13 @@
 #define PATH_BROKERS PATH_RUN "/brokers"
 #define PATH_BPFFS "/sys/fs/bpf"
 #define PATH_PINS PATH_BPFFS "/postern"
+#define PATH_SYSTEMD_RUNS "/run/systemd/system"
 #define PATH_LOG "/var/log/postern"
 #define PATH_DAEMON_LOG PATH_LOG "/daemon.log"
 /* What is stored here outlives a reboot. */
 #define PATH_LIB "/var/lib/postern"
 #define PATH_ATTACHED PATH_LIB "/attached"
+#define PATH_HELD PATH_LIB "/held"
 #define PATH_KEPT PATH_LIB "/kept"
 #define PATH_SECRETS PATH_LIB "/secrets"
 /* Inside a container: where its policy is mounted. */

@@ -68,6 +68,9 @@ enum reason {
     REASON_BROKER_LIMIT,       /* too many connections, requests or resets; or too slow */
     REASON_BROKER_DOWN,        /* neither it nor the daemon runs */
     REASON_SERVER_FAILED,      /* the broker could not reach or verify the server */
+    REASON_ZERO_COPY,          /* an opening whose bytes the sender can change, or has changed */
+    REASON_PACKET_SOCKET,      /* a frame from a socket that no cgroup hook sees */
+    REASON_TAP_DEVICE,         /* a tun, tap or vhost device */
     REASON_COUNT,
 };
 #define REASON_SLOTS 48
@@ -91,13 +94,17 @@ enum found {
     FOUND_UNCHECKED = 1 << 7, /* allowed by a `+unchecked` rule */
     /* An address entry lifts a guard only on its own ports, since the ceiling allows no more. */
     FOUND_BOUNDED = 1 << 8,
-    FOUND_PORT_NAMED = 1 << 9, /* allowed by a name's rule that has ports */
-    FOUND_FORCED = 1 << 10,    /* a rule sends it to the broker, whatever else allows it */
-    FOUND_REQUESTS = 1 << 11,  /* allowed by a rule for some requests */
-    FOUND_WHOLE = 1 << 12,     /* allowed by a rule that is not */
-    FOUND_WATCHED = 1 << 13,   /* some name of the policy has FOUND_FORCED */
-    FOUND_BY_A_NAME = 1 << 14, /* in evidence: a name at the address needs the broker */
+    FOUND_PORT_NAMED = 1 << 9,    /* allowed by a name's rule that has ports */
+    FOUND_FORCED = 1 << 10,       /* a rule sends it to the broker, whatever else allows it */
+    FOUND_REQUESTS = 1 << 11,     /* allowed by a rule for some requests */
+    FOUND_WHOLE = 1 << 12,        /* allowed, over TCP, by a rule that is not */
+    FOUND_WATCHED = 1 << 13,      /* the policy holds some name back, so a shown name matters */
+    FOUND_BY_A_NAME = 1 << 14,    /* in evidence: a name at the address needs the broker */
+    FOUND_OWN_REQUESTS = 1 << 15, /* FOUND_REQUESTS, by a rule for a name or an address */
 };
+
+/* A rule gives these on its ports whatever the protocol, or HTTP/3 would get past the broker. */
+#define FOUND_FOR_BROKER (FOUND_FORCED | FOUND_REQUESTS | FOUND_OWN_REQUESTS | FOUND_WHOLE)
 
 /* The upper half has a bit for each of the ruleset's upload limits that it is under. */
 #define FOUND_LIMITS_SHIFT 16
@@ -110,6 +117,9 @@ enum found {
 #define HOSTS_RESERVE 16384
 #define GRANT_SLOTS 16
 #define GRANT_PAGES 16
+#define ADDRESS_SLOTS (GRANT_PAGES * GRANT_SLOTS)
+/* A slot that changed is read again. A sandbox can keep one changing, so the steps are bounded. */
+#define SLOT_STEPS_MAX (2 * ADDRESS_SLOTS)
 
 /* Lower case, no trailing dot, and last character first, so that a suffix is a prefix. */
 struct name {
@@ -148,7 +158,12 @@ struct grant_slot {
     __u32 expires_s; /* CLOCK_BOOTTIME */
 };
 
-/* The names that led to one address, most recently answered first. Always replaced whole. */
+/*
+ * The names that led to one address. An answer puts its name in the first slot of the first page,
+ * and a name may be in several slots. The hooks read slot by slot while the resolver replaces
+ * pages, so a name never leaves its slot for an earlier one, and gives way only to a name in the
+ * same slot or a later one.
+ */
 struct grant {
     struct grant_slot slots[GRANT_SLOTS];
     __u8 guards[GRANT_SLOTS]; /* enum guard, per slot */
@@ -167,12 +182,13 @@ SHARED __u32 dns_tag(__u32 epoch)
 }
 
 enum config_flag {
-    CONFIG_DENIES_NO_NAME = 1 << 0, /* only saves look-ups */
+    CONFIG_DENIES_NO_NAME = 1 << 0, /* without it, FOUND_WATCHED holds for every address */
     CONFIG_BOUNDED = 1 << 1,        /* FOUND_BOUNDED holds for every address */
-    CONFIG_UNSAVED = 1 << 2, /* for the next daemon: the state file is wider than the rules */
-    CONFIG_LIMITED = 1 << 3, /* the ruleset has upload limits */
-    CONFIG_WATCHED = 1 << 4, /* FOUND_WATCHED holds for every address */
-    CONFIG_BROKER = 1 << 5,  /* this is the copy on the cgroup of the sandbox's broker */
+    CONFIG_UNSAVED = 1 << 2,       /* for the next daemon: the state file is wider than the rules */
+    CONFIG_LIMITED = 1 << 3,       /* the ruleset has upload limits */
+    CONFIG_BROKERS_NAMES = 1 << 4, /* a look-up can bring an address under the broker */
+    CONFIG_BROKER = 1 << 5,        /* this is the copy on the cgroup of the sandbox's broker */
+    CONFIG_GUARDED = 1 << 6,       /* it may have CAP_NET_RAW, and has an entry in `guarded` */
 };
 
 /* A cgroup's storage, always replaced whole. Zeroed, it refuses everything. */

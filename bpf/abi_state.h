@@ -91,7 +91,7 @@ struct stream_count {
     __u32 sent_seq, received_seq;
     __u32 row;
     bool is_counted, has_received_seq;
-    __u8 spare[2];
+    __u16 names_seen; /* stands for the names that were at its address when it last sent data */
 };
 
 /* bpf/tcp.h has the transitions. A datagram socket is only ever NONE, OPEN or LOCAL. */
@@ -163,7 +163,10 @@ struct flow {
     __u8 strictness;     /* enum strictness */
     bool is_reachable;   /* in a shared namespace, its own sandbox may send to it on loopback */
     __u16 limits;        /* those of its address, and of every name that is there */
-    __u16 charged;       /* those of them that a stream is under */
+    union {
+        __u16 charged;    /* those of them that a stream is under */
+        __u16 names_seen; /* for UDP, as in a stream's count */
+    };
     union {
         __u32 first_seq;
         __u32 asked_port; /* of a stream that was turned to the broker, else 0 */

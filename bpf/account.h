@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "bpf/neighbours.h"
 #include "bpf/rows.h"
 #include "bpf/tcp.h"
 #include "bpf/udp.h"
@@ -59,6 +60,8 @@ static __noinline void start_counting(const struct sandbox_config *sandbox, stru
 /*
  * Chooses a stream's row and limits. One that shows a name is under that name's limits; one that
  * shows none could be for any name at its address. What it sent before that was known moves along.
+ *
+ * Under `*` or an address entry any name may be shown, so there it adds limits and lifts none.
  */
 INLINE bool take_aim(const struct sandbox_config *sandbox, struct flow *flow,
                      struct attempt *attempt, const struct purpose *purpose)
@@ -73,7 +76,7 @@ INLINE bool take_aim(const struct sandbox_config *sandbox, struct flow *flow,
     }
     if (is_limited(sandbox) && !is_inbound &&
         (is_proxied || flow->state == FLOW_OPENING || flow->name_role != NAME_ADMITTED)) {
-        charged = is_proxied ? charged : 0;
+        charged = is_proxied || flow->strictness == CHECK_WATCH ? charged : 0;
         charged |= found_for_address(sandbox, attempt) >> FOUND_LIMITS_SHIFT;
         charged |= limits_of_name(sandbox, attempt, name);
     }
@@ -196,6 +199,8 @@ INLINE bool account(struct __sk_buff *skb, const struct sandbox_config *sandbox,
 {
     if (stays_inside(skb, sandbox, flow, at))
         return true;
+    if (has_new_neighbours(skb, sandbox, flow, at) && !stays_direct(sandbox, flow, judgement))
+        return false;
     if (is_tcp)
         return account_segment(skb, sandbox, flow, judgement, at);
     /* With one peer and no limit, its row is that of the datagram before. */

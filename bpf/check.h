@@ -136,9 +136,15 @@ static __noinline bool must_hold(struct __sk_buff *skb, const struct opening *op
     return !mss || len % mss != 0;
 }
 
+INLINE bool is_checked_strictly(const struct flow *flow)
+{
+    return flow->strictness == CHECK_STRICT && port_is_web(flow->port);
+}
+
 /* Puts what the stream has shown so far to the verdict, and reports the check's end. */
 INLINE enum check judge_opening(const struct sandbox_config *sandbox, const struct flow *flow,
-                                struct judgement *judgement, enum opening_result result)
+                                struct judgement *judgement, enum opening_result result,
+                                bool is_unsteady)
 {
     struct attempt *attempt = &judgement->attempt;
     struct evidence *evidence = &judgement->evidence;
@@ -152,6 +158,8 @@ INLINE enum check judge_opening(const struct sandbox_config *sandbox, const stru
                            .is_opening = true};
     if (result >= OPENING_OTHER)
         attempt->opens = result == OPENING_OTHER ? OPENS_OTHERWISE : OPENS_BADLY;
+    if (is_unsteady)
+        attempt->opens = OPENS_UNSTEADY;
     if (flow->name_role != NAME_ADMITTED)
         evidence_show(evidence, found_for_name(sandbox, attempt, &flow->name));
     conclude(judgement);
@@ -187,17 +195,15 @@ static __noinline enum check check_segment(struct __sk_buff *skb,
         return flow->audited ? CHECK_GOES_ON : CHECK_HOLDS;
     __u8 role = flow->name_role;
 
-    opening->is_strict = flow->strictness == CHECK_STRICT && port_is_web(flow->port);
+    opening->is_strict = is_checked_strictly(flow);
     opening->is_lenient = flow->strictness != CHECK_STRICT;
     __u32 result = feed_segment(skb, opening, flow, segment);
     enum check check = result >= OPENING_DONE || flow->name_role != role
-                           ? judge_opening(sandbox, flow, judgement, result)
+                           ? judge_opening(sandbox, flow, judgement, result, false)
                            : CHECK_GOES_ON;
 
-    if (check != CHECK_GOES_ON) {
-        bpf_sk_storage_delete(&openings, sk);
+    if (check != CHECK_GOES_ON)
         return check;
-    }
     if (end <= opening->sent)
         return CHECK_GOES_ON;
     if (!flow->audited && must_hold(skb, opening, segment->data_len))

@@ -7,11 +7,9 @@
  */
 #pragma once
 
+#include "bpf/grants.h"
 #include "bpf/match.h"
 #include "bpf/verdict.h"
-
-#define NS_PER_S 1000000000ULL
-#define GRANT_TRIES 3
 
 /* One attempt, on its way to a verdict and a report. */
 struct judgement {
@@ -19,6 +17,7 @@ struct judgement {
     struct evidence evidence;
     struct verdict verdict;
     __u32 name_id;   /* of the granted name that decided, or 0 */
+    __u32 recency;   /* of that name: see weigh_fact() */
     __u8 from_hosts; /* no bool: the compiler would index by one, which the verifier cannot bound */
     bool is_opening; /* the verdict is the name check's */
     bool is_by_mark; /* for counting: the datagram goes to the peer in its socket's mark */
@@ -39,20 +38,18 @@ INLINE __u64 grant_owner(const struct sandbox_config *sandbox, bool from_hosts)
     return from_hosts ? sandbox->ruleset : sandbox->id;
 }
 
-static __noinline const struct name *name_find(__u64 owner, __u32 id, __u32 step)
-{
-    return id ? bpf_map_lookup_elem(&names, &(struct name_key){owner, id, step}) : NULL;
-}
-
 INLINE const struct name *deciding_name(const struct sandbox_config *sandbox,
                                         const struct judgement *judgement)
 {
     return name_find(grant_owner(sandbox, judgement->from_hosts), judgement->name_id, 0);
 }
 
-static __noinline const struct grant *grant_find(__u64 owner, __u32 page, const struct addr *addr)
+/* Call it after copying that name. If it was deleted meanwhile, the copy may be a neighbour's. */
+INLINE void check_copied_name(const struct sandbox_config *sandbox,
+                              const struct judgement *judgement, struct name *copy)
 {
-    return bpf_map_lookup_elem(&grants, &(struct grant_key){grant_page_owner(owner, page), *addr});
+    if (judgement->name_id && !deciding_name(sandbox, judgement))
+        copy->len = 0;
 }
 
 INLINE __u32 found_for_name(const struct sandbox_config *sandbox, const struct attempt *attempt,
@@ -62,11 +59,9 @@ INLINE __u32 found_for_name(const struct sandbox_config *sandbox, const struct a
 }
 
 /* What the rules say of a granted name. A denial of any name on its CNAME chain counts. */
-GLOBAL __u32 found_for_chain(const struct sandbox_config *sandbox, const struct attempt *attempt,
+INLINE __u32 found_for_chain(const struct sandbox_config *sandbox, const struct attempt *attempt,
                              __u64 owner, __u32 id)
 {
-    if (!sandbox || !attempt)
-        return FOUND_DENY;
     __u32 found = found_for_name(sandbox, attempt, name_find(owner, id, 0));
 
     if (sandbox->flags & CONFIG_DENIES_NO_NAME)
@@ -82,72 +77,58 @@ GLOBAL __u32 found_for_chain(const struct sandbox_config *sandbox, const struct 
     return found;
 }
 
-GLOBAL int weigh_slot(struct judgement *judgement, const struct grant_slot *slot, __u32 found,
-                      __u32 guard, __u32 from_hosts)
+/*
+ * Of names that rank the same, the one answered last should decide. That is the one in the first
+ * slot. The others are in no order, so among them it is taken to be the one that lasts longest.
+ */
+GLOBAL int weigh_fact(struct judgement *judgement, __u64 whole_slot, __u32 found, __u32 from_hosts,
+                      __u32 number)
 {
-    if (!judgement || !slot)
+    if (!judgement)
         return 0;
+    union slot slot = {.whole = whole_slot};
+    __u32 recency = number == 0 ? SECONDS_LEFT_MAX + 1 : slot.seconds_left;
     struct fact fact = {.found = found,
-                        .guard = guard,
-                        .is_expired = bpf_ktime_get_boot_ns() / NS_PER_S >= slot->expires_s};
+                        .guard = slot.guard,
+                        .is_expired = slot.seconds_left == 0,
+                        .is_later = !from_hosts && recency >= judgement->recency};
 
     if (evidence_add(&judgement->evidence, &judgement->attempt, &fact)) {
-        judgement->name_id = slot->name_id;
+        judgement->name_id = slot.name_id;
+        judgement->recency = recency;
         judgement->from_hosts = from_hosts;
     }
     return 0;
 }
 
-enum page {
-    PAGE_REPLACED, /* meanwhile: its memory may then have held another's */
-    PAGE_LAST,
-    PAGE_FULL,
-};
-
-INLINE enum page weigh_page(const struct sandbox_config *sandbox, struct judgement *judgement,
-                            bool from_hosts, __u32 page)
+/* Returns the number of the slot to weigh next, which is this one again if it has changed. */
+GLOBAL __u32 weigh_slot(const struct sandbox_config *sandbox, struct judgement *judgement,
+                        __u32 from_hosts, __u32 number, __u32 now_s)
 {
-    const struct addr *addr = &judgement->attempt.addr;
-    const struct grant *grant = grant_find(grant_owner(sandbox, from_hosts), page, addr);
-    __u32 slot = 0;
+    if (!sandbox || !judgement)
+        return number;
+    const struct attempt *attempt = &judgement->attempt;
+    __u64 owner = grant_owner(sandbox, from_hosts);
+    union slot slot = {.whole = slot_read(owner, number, &attempt->addr, now_s)};
+    __u32 found = slot.name_id ? found_for_chain(sandbox, attempt, owner, slot.name_id) : 0;
 
-    if (!grant)
-        return PAGE_LAST;
-#pragma nounroll
-    for (; slot < GRANT_SLOTS && grant->slots[slot].name_id; slot++) {
-        __u32 found = found_for_chain(sandbox, &judgement->attempt,
-                                      grant_owner(sandbox, from_hosts), grant->slots[slot].name_id);
-
-        weigh_slot(judgement, &grant->slots[slot], found, grant->guards[slot], from_hosts);
-    }
-    if (grant != grant_find(grant_owner(sandbox, from_hosts), page, addr))
-        return PAGE_REPLACED;
-    return slot == GRANT_SLOTS ? PAGE_FULL : PAGE_LAST;
+    if (slot_read(owner, number, &attempt->addr, now_s) != slot.whole)
+        return number;
+    if (slot.name_id)
+        weigh_fact(judgement, slot.whole, found, from_hosts, number);
+    return slot_after(slot, number);
 }
 
-/* Returns false if a page was replaced meanwhile. */
-INLINE bool weigh_grant(const struct sandbox_config *sandbox, struct judgement *judgement,
-                        bool from_hosts)
+/* Returns whether it got to the end. */
+GLOBAL int weigh_grant(const struct sandbox_config *sandbox, struct judgement *judgement,
+                       __u32 from_hosts)
 {
-    enum page seen = PAGE_FULL;
+    __u32 number = 0, now_s = bpf_ktime_get_boot_ns() / NS_PER_S;
 
 #pragma nounroll
-    for (__u32 page = 0; page < GRANT_PAGES && seen == PAGE_FULL; page++)
-        seen = weigh_page(sandbox, judgement, from_hosts, page);
-    return seen != PAGE_REPLACED;
-}
-
-/* Returns false if no try saw the grant whole. */
-INLINE bool weigh_answers(const struct sandbox_config *sandbox, struct judgement *judgement)
-{
-#pragma nounroll
-    for (int try = 0; try < GRANT_TRIES; try++) {
-        if (weigh_grant(sandbox, judgement, false))
-            return true;
-        judgement->evidence.rank = RANK_NONE;
-        judgement->evidence.is_shut = false;
-    }
-    return false;
+    for (__u32 step = 0; step < SLOT_STEPS_MAX && number < ADDRESS_SLOTS; step++)
+        number = weigh_slot(sandbox, judgement, from_hosts, number, now_s);
+    return number >= ADDRESS_SLOTS;
 }
 
 INLINE __u32 found_for_address(const struct sandbox_config *sandbox, const struct attempt *attempt)
@@ -171,23 +152,11 @@ GLOBAL int weigh_address(const struct sandbox_config *sandbox, struct judgement 
 
     if (is_broker(sandbox))
         judgement->attempt.way = WAY_BROKERS;
-    found |= sandbox->flags & CONFIG_WATCHED ? FOUND_WATCHED : 0;
+    found |= sandbox->flags & CONFIG_DENIES_NO_NAME ? 0 : FOUND_WATCHED;
     judgement->evidence = evidence_start(&judgement->attempt, found);
     judgement->verdict = (struct verdict){0};
     judgement->name_id = 0;
     return evidence_needs_names(&judgement->evidence, !(sandbox->flags & CONFIG_DENIES_NO_NAME));
-}
-
-/* Returns false if what it could not see may have been a denial. */
-GLOBAL int weigh_grants(const struct sandbox_config *sandbox, struct judgement *judgement)
-{
-    if (!sandbox || !judgement)
-        return false;
-    if (!weigh_answers(sandbox, judgement) && !(sandbox->flags & CONFIG_DENIES_NO_NAME))
-        return false;
-    if (sandbox->has_hosts)
-        weigh_grant(sandbox, judgement, true);
-    return true;
 }
 
 /* The name in a flow's mark, of which the rules say `found`. */
@@ -214,8 +183,9 @@ INLINE void judge(const struct sandbox_config *sandbox, struct judgement *judgem
                   const struct flow *mark)
 {
     if (weigh_address(sandbox, judgement)) {
-        if (!weigh_grants(sandbox, judgement))
-            return; /* refused: a sandbox can keep a grant changing */
+        if (!weigh_grant(sandbox, judgement, false) ||
+            (sandbox->has_hosts && !weigh_grant(sandbox, judgement, true)))
+            return; /* refused: what it could not see may have been a denial */
         if (mark && mark->name.len)
             weigh_mark(judgement, found_for_name(sandbox, &judgement->attempt, &mark->name),
                        mark->name_role, mark->guard);

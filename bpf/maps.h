@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "bpf/abi.h"
+#include "bpf/abi_guards.h"
 #include "bpf/opening.h"
 
 #include <bpf/bpf_helpers.h>
@@ -65,6 +65,8 @@ TRIE(limits, sizeof(struct number_key), struct limits);
 TRIE(meters, sizeof(struct number_key), struct meters);
 TRIE(row_numbers, sizeof(struct number_key), __u32);
 TRIE(turns, sizeof(struct number_key), struct turn);
+TRIE(guarded, sizeof(struct number_key), struct guarded);
+TRIE(holds, sizeof(struct hold_key), struct hold);
 HASH(rows, struct row_key, struct row, ROWS_MAX);
 
 /* Pinned in this order: grants without names would be damage. */
@@ -74,7 +76,15 @@ HASH(grants, struct grant_key, struct grant, GRANTS_MAX);
 /* Cloned, so that an accepted socket starts with its listener's mark. */
 PER_SOCKET(flows, struct flow, BPF_F_CLONE);
 PER_SOCKET(openings, struct opening, 0);
+PER_SOCKET(opening_copies, struct opening_copy, 0);
 PER_SOCKET(purposes, struct purpose, 0);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct tap_majors);
+} tap_majors SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

@@ -48,10 +48,9 @@ INLINE bool walk_past(struct walk *walk, const struct kernel_rule *rule, bool co
 {
     if (covers && (!rule->deadline_ns || bpf_ktime_get_boot_ns() < rule->deadline_ns)) {
         walk->found |= rule->found & FOUND_LISTED;
-        /* FOUND_FORCED holds for UDP too, or QUIC would get past the broker. */
         if (walk->port >= rule->port_min && walk->port <= rule->port_max)
             walk->found |=
-                rule->protocols & walk->protocol ? rule->found : rule->found & FOUND_FORCED;
+                rule->protocols & walk->protocol ? rule->found : rule->found & FOUND_FOR_BROKER;
     }
     walk->next = rule->next;
     walk->done = !rule->next && !rule->has_parent;

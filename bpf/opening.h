@@ -75,7 +75,21 @@ struct opening {
     char name[256];          /* lower case, without a trailing dot once complete */
 };
 
+/* Newer kernels give a socket no storage of 8 KiB or more. */
+#define COPY_BYTES 4096
+
+/* For bpf/zero_copy.h: the opening, from its first byte that the sender could still write. */
+struct opening_copy {
+    __u32 start, end; /* in the stream; `bytes` has as much of that as fits */
+    bool is_judged;   /* it has passed, and waits to be acknowledged */
+    bool differs;
+    bool may_show_name; /* it has begun as TLS or HTTP */
+    __u8 spare[5];
+    __u8 bytes[COPY_BYTES];
+};
+
 _Static_assert(sizeof(struct opening) == 312, "pinned layout");
+_Static_assert(sizeof(struct opening_copy) == 4112, "pinned layout");
 
 SHARED __u8 to_lower(__u8 c)
 {
@@ -125,6 +139,11 @@ SHARED bool opening_shows_name(const struct opening *o)
     if (!o->has_name || !o->is_lenient)
         return o->has_name;
     return (o->state < AT_BLANKS || o->is_http) && o->has_letter;
+}
+
+SHARED bool opening_is_of_web(const struct opening *o)
+{
+    return o->state < AT_BLANKS || o->is_http || o->has_path || o->is_absolute || o->is_connect;
 }
 
 /* Adds to the name; or, if a URI gave the name already, holds Host to it. */

@@ -7,6 +7,8 @@
 #pragma once
 
 #include "bpf/account.h"
+#include "bpf/frames.h"
+#include "bpf/internals.h"
 
 #define NEIGHBOUR_MESSAGE_MAX 40
 
@@ -63,13 +65,14 @@ static __noinline bool poses_as_dns(struct __sk_buff *skb, __u32 at)
 
 /*
  * A namespace made inside the sandbox has the kernel's own raw sockets for neighbour discovery and
- * multicast listener reports, without which IPv6 does not work.
+ * multicast listener reports, without which IPv6 does not work. A process's raw socket, which may
+ * be older than the attach, could send the same to any host.
  */
 static __noinline bool is_ipv6_upkeep(struct __sk_buff *skb, const struct bpf_sock *sk)
 {
     __u8 ip[IPV6_LEN + 1];
 
-    if (sk->type != SOCK_RAW || sk->protocol != IPPROTO_ICMPV6 ||
+    if (sk->type != SOCK_RAW || sk->protocol != IPPROTO_ICMPV6 || !is_sent_by_kernel(skb) ||
         bpf_skb_load_bytes(skb, 0, ip, sizeof(ip)))
         return false;
     __u8 next = ip[6], hops = ip[7], type = ip[IPV6_LEN];
@@ -110,6 +113,9 @@ INLINE int on_packet(struct __sk_buff *skb)
 
     if (at > 0 && skb->ifindex == LOOPBACK_IFINDEX && sandbox->own_netns && poses_as_dns(skb, at))
         at = -REASON_DNS_BYPASS;
+    if (at == IPV4_LEN && (sandbox->flags & CONFIG_GUARDED) && flow &&
+        flow->netns == NETNS_SANDBOX && has_foreign_source(skb, sandbox))
+        at = -REASON_FORGED_LOCAL;
     struct judgement judgement = {0};
     bool is_tcp = flow && flow->is_tcp;
 

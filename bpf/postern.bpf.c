@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The hooks. They are loaded once, and attached to each sandbox's cgroup. */
+#include "bpf/devices.h"
+#include "bpf/hold.h"
 #include "bpf/packet.h"
 #include "bpf/socket.h"
 
@@ -40,4 +42,27 @@ SEC("cgroup_skb/ingress") int postern_ingress(struct __sk_buff *skb)
 {
     account_arrival(skb);
     return PASS;
+}
+
+SEC("cgroup/dev") int postern_device(struct bpf_cgroup_dev_ctx *context)
+{
+    return on_device(context);
+}
+
+/* These three go on network devices, and on the cgroup above an attached container. That may be
+ * a sandbox's too, so they have other names. */
+
+SEC("tc") int posternx_leave(struct __sk_buff *skb)
+{
+    return on_frame_leaving(skb);
+}
+
+SEC("tc") int posternx_arrive(struct __sk_buff *skb)
+{
+    return on_frame_arriving(skb);
+}
+
+SEC("cgroup_skb/egress") int posternx_hold(struct __sk_buff *skb)
+{
+    return on_packet_below(skb);
 }

@@ -74,6 +74,8 @@ INLINE bool emit(const struct sandbox_config *sandbox, const struct judgement *j
         event->caller = *caller;
     if (name)
         event->name = *name;
+    if (!judgement->is_opening)
+        check_copied_name(sandbox, judgement, &event->name);
     bpf_ringbuf_submit(event, 0);
     return true;
 }

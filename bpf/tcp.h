@@ -24,9 +24,9 @@
  */
 #pragma once
 
-#include "bpf/check.h"
 #include "bpf/limits.h"
 #include "bpf/turn.h"
+#include "bpf/zero_copy.h"
 
 enum tcp_event {
     TCP_CONNECTS,
@@ -74,6 +74,8 @@ static __noinline void tcp_admit(const struct sandbox_config *sandbox, struct fl
         judgement->verdict.action == ACTION_WATCH_NAME)
         event = judgement->attempt.established ? TCP_NAME_WANTED_LATE : TCP_NAME_WANTED;
     flow_record(sandbox, flow, judgement, deciding_name(sandbox, judgement));
+    if (flow->name_role == NAME_ADMITTED)
+        check_copied_name(sandbox, judgement, &flow->name);
     flow->aim = AIM_NONE;
     tcp_advance(flow, event);
 }
@@ -96,7 +98,7 @@ INLINE int tcp_on_connect(struct bpf_sock_addr *context, const struct sandbox_co
     struct attempt *attempt = &judgement->attempt;
 
     if (flow->is_tcp)
-        bpf_sk_storage_delete(&openings, context->sk);
+        forget_opening(context->sk);
     tcp_advance(flow, TCP_CONNECTS);
     flow_note_caller(sandbox, flow, context);
     set_place(attempt, sandbox, flow, addr_is_loopback(&attempt->addr));
@@ -193,10 +195,12 @@ INLINE int tcp_on_packet(struct __sk_buff *skb, struct bpf_sock *sk,
     if (is_admitted && (segment.flags & TCP_SYN))
         flow->first_seq = segment.seq;
     if (is_admitted) {
-        enum check check = check_segment(skb, sandbox, flow, &segment, judgement);
+        enum check check = check_opening(skb, sk, sandbox, flow, &segment, judgement);
 
-        if (check >= CHECK_PASSED)
+        if (check >= CHECK_PASSED) {
+            forget_opening(sk);
             tcp_advance(flow, check == CHECK_PASSED ? TCP_ADMITTED : TCP_REFUSED);
+        }
         if (check != CHECK_FAILED)
             return check == CHECK_HOLDS ? REFUSE : PASS;
     }

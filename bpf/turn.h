@@ -85,25 +85,35 @@ GLOBAL int is_named(__u64 owner, __u32 id, const struct name *wanted)
     return differences == 0;
 }
 
-GLOBAL int page_has_name(__u64 owner, __u32 page, const struct addr *addr, const struct name *name)
+#define SLOT_FOUND (ADDRESS_SLOTS + 1)
+
+/* Returns SLOT_FOUND, or the number of the slot to search next. */
+GLOBAL __u32 search_slot(__u64 owner, __u32 number, const struct addr *addr,
+                         const struct name *name)
 {
-    const struct grant *grant = addr ? grant_find(owner, page, addr) : NULL;
+    if (!addr)
+        return ADDRESS_SLOTS;
+    union slot slot = {.whole = slot_read(owner, number, addr, 0)};
+    bool is_it = is_named(owner, slot.name_id, name);
+
+    if (slot_read(owner, number, addr, 0) != slot.whole)
+        return number;
+    return is_it ? SLOT_FOUND : slot_after(slot, number);
+}
+
+GLOBAL int grant_has_name(__u64 owner, const struct addr *addr, const struct name *name)
+{
+    __u32 number = 0;
 
 #pragma nounroll
-    for (__u32 slot = 0; grant && slot < GRANT_SLOTS && grant->slots[slot].name_id; slot++)
-        if (is_named(owner, grant->slots[slot].name_id, name))
-            return true;
-    return false;
+    for (__u32 step = 0; step < SLOT_STEPS_MAX && number < ADDRESS_SLOTS; step++)
+        number = search_slot(owner, number, addr, name);
+    return number == SLOT_FOUND;
 }
 
 /* Or any plain name could be shown to a brokered host, which may well ignore the name. */
-GLOBAL int is_granted(const struct sandbox_config *sandbox, const struct addr *addr,
-                      const struct name *name)
+INLINE bool is_granted(const struct sandbox_config *sandbox, const struct addr *addr,
+                       const struct name *name)
 {
-#pragma nounroll
-    for (__u32 page = 0; sandbox && page < GRANT_PAGES; page++)
-        if (page_has_name(sandbox->id, page, addr, name) ||
-            page_has_name(sandbox->ruleset, page, addr, name))
-            return true;
-    return false;
+    return grant_has_name(sandbox->id, addr, name) || grant_has_name(sandbox->ruleset, addr, name);
 }

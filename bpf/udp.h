@@ -14,6 +14,7 @@
  *               its own address or socket, which each packet must find any         EACH_PACKET
  *   SENDS_ASIDE a connected socket names a peer that is not its own    ONE_PEER    MANY_PEERS
  *   UNJUDGED    a socket hook lets a peer by that it has not admitted  any         EACH_PACKET
+ *               or its peer turns out to need the broker
  *   any, and    the ruleset is no longer the mark's, so an earlier     MANY_PEERS  EACH_PACKET
  *   SENDS       peer may be refused by now
  *
@@ -59,6 +60,8 @@ INLINE void udp_advance(const struct sandbox_config *sandbox, struct flow *flow,
         flow->state = is_local ? FLOW_LOCAL : FLOW_OPEN;
     }
     bpf_spin_unlock(&flow->lock);
+    if (name)
+        check_copied_name(sandbox, judgement, &flow->name);
 }
 
 static __noinline void udp_admit(const struct sandbox_config *sandbox, struct flow *flow,

@@ -5,7 +5,7 @@
  * what the rules say, in its own way, and hands that in.
  *
  *     struct evidence evidence = evidence_start(&attempt, what the rules say of the address);
- *     for each name that the sandbox was told is at that address, the latest first:
+ *     for each name that the sandbox was told is at that address:
  *         evidence_add(&evidence, &attempt, what the rules say of that name);
  *     struct verdict verdict = verdict_of(&attempt, &evidence);
  *
@@ -14,13 +14,13 @@
  *  1. The sandbox's own DNS socket passes. Any other DNS server is refused.
  *  2. A `!` address is refused. So is a metadata address that no entry names exactly.
  *  3. What stays in a network namespace of the sandbox's own passes, or goes to its own socket.
- *  4. A stream that has shown a `!` name is refused.
+ *  4. A stream that has shown a `!` name is refused, and so is one whose opening may change.
  *  5. An address entry or `*` passes, unless a `!` name was answered with the address.
  *  6. A listed name that was answered with the address passes, and the name check follows.
  *  7. The rest is refused. Audit mode lets it through, unless a `!` name has shut the address.
  *
- * What passes from step 5 on goes to the broker, if its address or any name there needs that. The
- * broker then asks verdict_of_request() about each request.
+ * What passes from step 5 on goes to the broker, if its address or any name there needs that; a
+ * datagram is then refused. The broker asks verdict_of_request() about each request.
  */
 #pragma once
 
@@ -41,6 +41,7 @@ enum opens {
     OPENS_WELL,      /* so far, or there is no stream */
     OPENS_OTHERWISE, /* as neither TLS, HTTP/1 nor SSH */
     OPENS_BADLY,     /* with no name, or so that a server might read another */
+    OPENS_UNSTEADY,  /* with bytes that its sender can still change, or has changed */
 };
 
 enum way {
@@ -66,9 +67,10 @@ struct fact {
     __u8 guard;  /* enum guard */
     bool is_expired;
     bool is_remembered; /* it is from the flow's mark, and counts whatever became of its grant */
+    bool is_later;      /* it was answered after the name that decides so far */
 };
 
-/* How far a name decides. Of equals the first does, being the last one answered. */
+/* How far a name decides. Of equals the first does, unless another is later or remembered. */
 enum rank {
     RANK_NONE,
     RANK_EXPLAINS, /* it says why the attempt is refused */
@@ -115,6 +117,12 @@ SHARED bool reason_is_final(__u32 reason)
     return reason == REASON_DENIED || reason == REASON_METADATA || reason == REASON_DNS_BYPASS;
 }
 
+/* The name check could not be done, whatever the name. */
+SHARED bool reason_defeats_check(__u32 reason)
+{
+    return reason == REASON_BAD_OPENING || reason == REASON_ZERO_COPY;
+}
+
 /* For what the hooks do not turn to the resolver: port 53 is seen only if it escaped that. */
 SHARED enum place place_of(__u16 port, bool stays_local)
 {
@@ -127,10 +135,25 @@ SHARED bool port_is_web(__u16 port)
     return port == PORT_HTTP || port == PORT_HTTPS;
 }
 
-/* Of what the rules say of an address and of a name, together. */
+/* Whether a name, or an address, is listed for some requests only. */
+SHARED bool is_held_to_requests(__u32 found)
+{
+    return (found & (FOUND_OWN_REQUESTS | FOUND_WHOLE)) == FOUND_OWN_REQUESTS;
+}
+
 SHARED bool needs_broker(__u32 found)
 {
     return (found & FOUND_FORCED) || (found & (FOUND_REQUESTS | FOUND_WHOLE)) == FOUND_REQUESTS;
+}
+
+/*
+ * Only a look-up shows that a name lies in a listed network, so the policy's author may not know.
+ * Then the request rules of the one hold, though the other is allowed whole.
+ */
+SHARED bool pair_needs_broker(__u32 by_address, __u32 by_name)
+{
+    return needs_broker(by_address | by_name) || is_held_to_requests(by_address) ||
+           is_held_to_requests(by_name);
 }
 
 SHARED bool place_is_local(__u8 place)
@@ -224,10 +247,10 @@ SHARED bool evidence_add(struct evidence *evidence, const struct attempt *attemp
     else if (reason == REASON_DENIED && evidence_needs_no_grant(evidence))
         rank = RANK_SHUTS;
     evidence->is_shut |= reason == REASON_DENIED;
-    if (needs_broker(evidence->by_address | fact->found))
+    if (pair_needs_broker(evidence->by_address, fact->found))
         evidence->by_address |= FOUND_BY_A_NAME;
     evidence->limits |= fact->found >> FOUND_LIMITS_SHIFT;
-    if (rank + fact->is_remembered <= evidence->rank)
+    if (rank + (fact->is_remembered || fact->is_later) <= evidence->rank)
         return false;
     evidence->rank = rank;
     evidence->reason = reason;
@@ -293,6 +316,8 @@ SHARED struct verdict verdict_by_names(const struct attempt *attempt,
 
     if (evidence->by_shown & FOUND_DENY) {
         verdict.reason = REASON_DENIED;
+    } else if (attempt->opens == OPENS_UNSTEADY) {
+        verdict.reason = REASON_ZERO_COPY;
     } else if (reason_passes(verdict.reason) && !evidence->is_shut) {
         /* An entry for the name is the narrower thing to report. */
         verdict.by_name = is_admitted && verdict.reason == REASON_UNRESTRICTED;
@@ -308,22 +333,25 @@ SHARED struct verdict verdict_by_names(const struct attempt *attempt,
     return verdict;
 }
 
-/* For what would pass. A stream that has shown a name goes by that name, and not by the others. */
+/*
+ * For what would pass. The other names at the address count even for a stream that has shown its
+ * own, since a client uses one connection for all the names of a certificate.
+ */
 SHARED struct verdict verdict_by_way(const struct attempt *attempt, const struct evidence *evidence,
                                      struct verdict verdict)
 {
     bool is_tcp = attempt->protocol == PROTOCOL_TCP;
-    bool is_brokered = needs_broker(evidence->by_address | evidence->by_shown) ||
-                       (!evidence->shows_name && (evidence->by_address & FOUND_BY_A_NAME));
+    bool is_brokered =
+        attempt->way != WAY_BROKERS &&
+        (pair_needs_broker(evidence->by_address, evidence->by_shown) ||
+         ((evidence->by_address & FOUND_BY_A_NAME) && !(evidence->by_shown & FOUND_UNCHECKED)));
 
     if (is_brokered && is_tcp && attempt->way == WAY_MAY_TURN)
         verdict.action = ACTION_BROKER;
-    else if (is_brokered &&
-             (is_tcp || (attempt->protocol == PROTOCOL_UDP && attempt->port == PORT_HTTPS)))
+    else if (is_brokered && (is_tcp || attempt->protocol == PROTOCOL_UDP))
         verdict = (struct verdict){.reason = is_tcp ? REASON_NOT_BROKERED : REASON_QUIC,
                                    .by_name = evidence->rank != RANK_NONE};
-    else if (verdict.action == ACTION_PASS && is_tcp && port_is_web(attempt->port) &&
-             (evidence->by_address & FOUND_WATCHED))
+    else if (verdict.action == ACTION_PASS && is_tcp && (evidence->by_address & FOUND_WATCHED))
         verdict.action = ACTION_WATCH_NAME;
     return verdict;
 }
@@ -341,7 +369,7 @@ SHARED struct verdict verdict_of(const struct attempt *attempt, const struct evi
                        attempt->place != PLACE_OWN_DNS;
     if (!reason_passes(verdict.reason) && !verdict.in_audit)
         verdict.action = ACTION_REFUSE;
-    else if (!evidence_is_settled(evidence) && attempt->way != WAY_BROKERS)
+    else if (!evidence_is_settled(evidence))
         verdict = verdict_by_way(attempt, evidence, verdict);
     return verdict;
 }

@@ -5,6 +5,7 @@
 void client_forget_rules(struct client *client)
 {
     host_rules_free(&client->rules);
+    host_rules_free(&client->proxy_rules);
     ARRAY_EACH (rules, &client->secrets)
         host_rules_free(rules);
     free(TAKE(client->secrets.at));
@@ -48,6 +49,10 @@ void client_refresh(struct client *client)
 
     client_forget_rules(client);
     client->rules = host_rules_gather(&broker.policy, ruling, addr, target->port);
+    if (is_behind_proxy)
+        client->proxy_rules =
+            host_rules_gather(&broker.policy, client->turned.name[0] ? client->turned.name : NULL,
+                              &client->turned.addr, client->turned.port);
     client->is_secrets_host = false;
     ARRAY_EACH (secret, &broker.secrets) {
         /* A server proves only what the client has asked for: the name, or else the address. */

@@ -45,6 +45,7 @@ struct client {
 
     /* What the policy and each of the secrets say of `target`. */
     struct host_rules rules;
+    struct host_rules proxy_rules; /* of `turned`, if that is a proxy */
     struct ARRAY(struct host_rules) secrets;
     bool is_secrets_host;
 };

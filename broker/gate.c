@@ -132,6 +132,10 @@ static const char *check_overrides(const struct head *head, const struct client 
     bool has_method_rule = client->rules.has_method_rule,
          has_path_rule = client->rules.has_path_rule;
 
+    if (client->is_to_proxy) {
+        has_method_rule |= client->proxy_rules.has_method_rule;
+        has_path_rule |= client->proxy_rules.has_path_rule;
+    }
     ARRAY_EACH (rules, &client->secrets) {
         has_method_rule |= rules->has_method_rule;
         has_path_rule |= rules->has_path_rule;
@@ -177,6 +181,8 @@ static struct ruling judge(struct exchange *exchange, const struct client *clien
     struct head *head = &exchange->client.head;
     struct ruling ruling = {.verdict = gate_judge_host(client)};
 
+    if (client->is_to_proxy && !client->proxy_rules.may_proxy)
+        return refusal(REASON_BAD_REQUEST, "no entry allows this proxy; allow HOST:PORT+proxy");
     if (!exchange->path || ruling.verdict.action == ACTION_REFUSE)
         return ruling;
     const char *query = strchr(exchange->path, '?'), *doubt = NULL;
@@ -190,6 +196,13 @@ static struct ruling judge(struct exchange *exchange, const struct client *clien
                               .is_git_fetch = is_git_fetch(head)};
 
     ruling.verdict = request_judge(&client->rules, &request, &ruling.why).verdict;
+    /* What is called a proxy may be a server that ignores the host, so its own denials hold too. */
+    if (client->is_to_proxy && ruling.verdict.action != ACTION_REFUSE) {
+        struct verdict own = request_judge(&client->proxy_rules, &request, &doubt).verdict;
+
+        ruling.verdict = own.action == ACTION_REFUSE ? own : ruling.verdict;
+        ruling.why = doubt;
+    }
     ruling.is_of_path = ruling.why != NULL;
     if (ruling.verdict.action == ACTION_REFUSE || ruling.verdict.in_audit)
         ruling.is_read = request_methods(&request) & METHOD_READ;

@@ -1,11 +1,10 @@
 /*
  * A stream is read with the kernel's own parser of openings until it is known to be one of these:
  *
- *   TLS for a name that needs the broker, or for no name   is ended here, and its requests judged
- *   TLS for a plain name at the same address               is relayed unread
- *   HTTP in the clear                                      has its requests judged, whatever its
- * name any other protocol                                     is relayed, if an entry allows the
- * whole port
+ *   TLS for a plain name that is behind a proxy, or has +unchecked, is relayed unread.
+ *   Any other TLS is ended here, and its requests are judged.
+ *   HTTP in the clear has its requests judged.
+ *   Any other protocol is relayed, if its whole port is allowed.
  */
 #include "broker/intake.h"
 
@@ -51,6 +50,19 @@ static void refuse(struct client *client, enum reason reason, bool is_opening)
 
 /* ---- Relaying ---- */
 
+/*
+ * The kernel turns a stream for a plain name only where a brokered one has the same address. If
+ * that were relayed, a client could send it the other name's requests, and browsers do so by
+ * themselves.
+ */
+static bool may_relay_tls(const struct client *client)
+{
+    uint32_t found = client->rules.found;
+
+    return !needs_broker(found) &&
+           (client->is_proxied || (client->shows_sni && (found & FOUND_UNCHECKED)));
+}
+
 /* Why its bytes may not pass unread, or else a reason that passes. */
 static enum reason judge_relay(const struct client *client)
 {
@@ -61,7 +73,7 @@ static enum reason judge_relay(const struct client *client)
         return client->shows_sni && verdict.reason != REASON_DENIED ? REASON_SERVER_NAME
                                                                     : verdict.reason;
     if (client->shows_sni)
-        return needs_broker(found) ? REASON_NOT_BROKERED : REASON_NAME_RULE;
+        return may_relay_tls(client) ? REASON_NAME_RULE : REASON_NOT_BROKERED;
     return (found & (FOUND_WHOLE | FOUND_AUDIT)) && !client->rules.inspects ? REASON_NAME_RULE
                                                                             : REASON_BAD_OPENING;
 }
@@ -161,7 +173,7 @@ static void take_tls(struct client *client, const struct opening *opening, bool 
                : client->shows_sni             ? REASON_SERVER_NAME
                                                : REASON_BAD_OPENING,
                true);
-    } else if (!needs_broker(client->rules.found) && (client->shows_sni || client->is_proxied)) {
+    } else if (may_relay_tls(client)) {
         client->shows_sni = true;
         relay(client, seen, len);
     } else {

@@ -178,7 +178,10 @@ static struct dialling *dialling_new(void)
     return state;
 }
 
-/* A handshake proves that the address is the name's. Without one, a look-up must have said so. */
+/*
+ * A handshake proves that the address is the name's. Without one, a look-up must have said so; and
+ * for a plain name too, since a brokered host with a wildcard certificate may ignore the name.
+ */
 static bool needs_grant(const struct client *client)
 {
     uint32_t found = policy_match_address(&broker.policy, &client->turned.addr, PROTOCOL_TCP,
@@ -191,9 +194,10 @@ static bool needs_grant(const struct client *client)
         needs_broker(found) && !client->is_relayed &&
         !(policy_match_name(&broker.policy, name, PROTOCOL_TCP, client->turned.port).found &
           FOUND_ALLOW);
+    bool is_proven = client->is_tls && needs_broker(client->rules.found);
 
-    return name[0] && !client->is_tls && !goes_by_address &&
-           strcmp(name, client->turned.name) != 0 && !client_shows_short_name(client);
+    return name[0] && !is_proven && !goes_by_address && strcmp(name, client->turned.name) != 0 &&
+           !client_shows_short_name(client);
 }
 
 static int state_purpose(int fd, const struct client *client)

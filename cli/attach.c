@@ -3,6 +3,7 @@
 #include "base/cgroup.h"
 #include "base/file.h"
 #include "cli/cli.h"
+#include "confine/attachable.h"
 #include "engines/attach.h"
 #include "protocol/control.h"
 
@@ -10,20 +11,12 @@ struct target {
     const char *container, *cgroup, *netns, *name;
 };
 
-static int open_netns_of(pid_t pid, void *netns)
-{
-    *(int *)netns = file_open_netns(pid);
-    return *(int *)netns >= 0;
-}
-
 static int open_netns(const char *given, int cgroup, struct spec *spec)
 {
-    int netns = -1;
+    int netns = given ? -1 : cgroup_open_netns(cgroup);
 
-    if (!given && cgroup_each_pid(cgroup, open_netns_of, &netns) > 0)
-        return netns;
     if (!given)
-        return file_open_netns(0);
+        return netns >= 0 ? netns : file_open_netns(0);
     AUTO_FREE char *absolute = realpath(given, NULL);
 
     spec_set(&spec->netns_path, absolute ? absolute : given);
@@ -52,7 +45,17 @@ static int attach_cgroup(const struct target *target, struct spec *spec)
     spec->kind = &kinds[KIND_CGROUP];
     spec->cgroup_id = id;
     spec->is_fresh = !cgroup_is_populated(cgroup);
-    return cli_attach(spec, netns);
+    struct holdings held = holdings_of_cgroup(cgroup, netns);
+
+    attachable_judge_cgroup(&held, spec);
+    int status = cli_attach(spec, netns);
+
+    if (status == STATUS_OK)
+        say("%s: checked %u processes, but not those that join later, setuid programs, or whether "
+            "they can write the cgroup tree; keep CAP_NET_ADMIN from them, and on the host's "
+            "network CAP_NET_RAW too",
+            spec->name, held.processes);
+    return status;
 }
 
 static int check_usage(const struct target *target, int extra_operands)
@@ -72,15 +75,18 @@ static int run(int argc, char **argv)
                                             {"cgroup", required_argument, NULL, 'c'},
                                             {"netns", required_argument, NULL, 'e'},
                                             {"name", required_argument, NULL, 'n'},
+                                            {"weak", no_argument, NULL, 'w'},
                                             LABEL_OPTION,
                                             {0}};
-    AUTO_SPEC struct spec spec = {0};
+    AUTO_SPEC struct spec spec = {.consent = CONSENT_WITHHELD};
     struct target target = {0};
     struct error error;
 
     for (int option; (option = cli_option(argc, argv, options, &spec.sources)) != -1;)
         if (option == OPTION_LABEL)
             cli_label(&spec.labels);
+        else if (option == 'w')
+            spec.consent = CONSENT_GIVEN;
         else
             *(option == 'c'   ? &target.cgroup
               : option == 'e' ? &target.netns
@@ -102,14 +108,15 @@ static int run(int argc, char **argv)
 const struct command command_attach = {
     .name = "attach",
     .summary = "Confine a running container, or any cgroup",
-    .help = "Usage: postern attach CONTAINER [POLICY] [--name NAME]\n"
-            "       postern attach --cgroup DIR [--netns FILE] --name NAME [POLICY]\n\n"
+    .help = "Usage: postern attach CONTAINER [POLICY] [--name NAME] [--weak]\n"
+            "       postern attach --cgroup DIR [--netns FILE] --name NAME [POLICY] [--weak]\n\n"
             "Confines a running Docker or Podman container, or a cgroup and all below it. Open\n"
             "connections that the policy refuses are aborted. With no policy, all is "
             "refused.\n\n" POLICY_HELP "  --cgroup DIR     a cgroup v2 directory\n"
             "  --netns FILE     its network namespace; else that of its processes, else yours\n"
             "  --label K=V      a label for the cgroup, by which other commands can choose it\n"
-            "  --name NAME      the sandbox's name; else the container's\n\n"
+            "  --name NAME      the sandbox's name; else the container's\n"
+            "  --weak           attach it even if it could get past its policy\n\n"
             "Example:\n"
             "  sudo postern attach my-container --allow api.example.com:443\n",
     .run = run,

@@ -2,8 +2,8 @@
 #include "base/paths.h"
 #include "cli/cli.h"
 #include "policies/bounds.h"
-#include "policies/ceiling.h"
 #include "policies/entry.h"
+#include "policies/idle.h"
 #include "policies/requests.h"
 #include "protocol/event.h"
 
@@ -48,32 +48,21 @@ static int read_policy(struct spec *spec, const char *config_path, struct policy
         policy_load(policy, spec->policy, &error) == 0) {
         say_lines("warning: ", bounds.warnings);
         policy->source_bytes = (size_t)spec->policy_bytes;
-        if (bounds_apply(&bounds, policy, &error) == 0)
+        if (bounds_apply(&bounds, policy, &error) == 0 && idle_check(policy, NULL, &error) == 0)
             return STATUS_OK;
     }
     say("%s", error.text);
     return STATUS_USAGE;
 }
 
-/* Allow entries add up, so one for the whole host leaves such a rule nothing to do. */
-static void warn_of_idle_rules(const struct policy *policy)
+static void warn_of_shared_suffixes(const struct policy *policy)
 {
-    AUTO_POLICY struct policy whole = {0};
     char text[RULE_TEXT_SIZE];
 
-    for (size_t i = 0; policy->uses_broker && i < policy->count; i++)
-        if (!rule_is_for_requests(&policy->rules[i]))
-            policy_add(&whole, &policy->rules[i]);
-    policy_seal(&whole);
-    for (size_t i = 0; i < policy->count; i++) {
-        struct rule rule = policy->rules[i];
-
-        rule.kind = policy_rule_kind(policy, &rule);
-        rule.allow_private = false;
-        if (!rule.deny && rule_is_for_requests(&rule) && policy_covers(&whole, &rule))
-            say("warning: '%s' restricts nothing, since another entry allows the whole host",
-                rule_format(&policy->rules[i], text));
-    }
+    for (size_t i = 0; i < policy->count; i++)
+        if (policy_rule_is_for_anyone(policy, &policy->rules[i]))
+            say("warning: anyone can own a name that '%s' matches, since %s is a public suffix",
+                rule_format(&policy->rules[i], text), policy->rules[i].name);
 }
 
 static void print_policy(const struct policy *policy, bool as_json)
@@ -135,7 +124,10 @@ static struct judged judge_request(const struct policy *policy, const struct rul
         policy, target->name, target->name ? NULL : &target->addr, target->port_min);
     struct request request = {method, path, strcspn(path, "?#"), .is_git_fetch = true};
 
-    if (strcasecmp(method, "TRACE") == 0 || strcasecmp(method, "CONNECT") == 0)
+    if (rules.is_proxy)
+        say("that host is a proxy, which is asked for other hosts; check those, or its HOST:PORT");
+    if (rules.is_proxy || strcasecmp(method, "TRACE") == 0 || strcasecmp(method, "TRACK") == 0 ||
+        strcasecmp(method, "CONNECT") == 0)
         return (struct judged){.verdict.reason = REASON_BAD_REQUEST};
     return request_judge(&rules, &request, doubt);
 }
@@ -148,8 +140,9 @@ static int print_verdict(const struct policy *policy, const struct rule *target,
     const char *authority = strstr(typed, "://"), *doubt = NULL;
     const char *path = authority ? authority + 3 + strcspn(authority + 3, "/?#") : NULL;
     bool is_brokered = judged.verdict.action == ACTION_BROKER;
+    bool is_web = strncasecmp(typed, "http", 4) == 0 || strncasecmp(typed, "ws", 2) == 0;
 
-    if (is_brokered && path)
+    if (is_brokered && path && is_web)
         judged = judge_request(policy, target, method ?: "GET", *path == '/' ? path : "/", &doubt);
     if (doubt)
         say("the path has %s", doubt);
@@ -201,7 +194,7 @@ static int run_check(int argc, char **argv)
 
     if (status != STATUS_OK)
         return status;
-    warn_of_idle_rules(&policy);
+    warn_of_shared_suffixes(&policy);
     if (optind == argc) {
         print_policy(&policy, as_json);
         return STATUS_OK;

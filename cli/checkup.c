@@ -1,13 +1,15 @@
-/* What lies around Postern: DNS servers and container engines. None of it stops enforcement. */
+/* What lies around Postern: DNS servers, container engines and their runtimes. */
 #include "cli/checkup.h"
 
 #include <stdarg.h>
 
 #include "base/addr.h"
+#include "base/config.h"
 #include "engines/adapter.h"
 #include "engines/api.h"
 #include "engines/buildkit.h"
 #include "engines/find.h"
+#include "engines/wrapped.h"
 
 #define DNS_TRIES 2
 #define DNS_WAIT_S 1
@@ -102,29 +104,50 @@ static const char *find_runtime(json_object *info, const char **path)
     return NULL;
 }
 
-/* Whoever may build an image has the network that its steps have. */
-static void check_builds(json_object *checks, const char *socket, json_object *info)
+static void check_wrapped(json_object *checks, const char *configured, const char *fix)
 {
-    const char *name = json_get_text(info, "DefaultRuntime") ?: "";
-    json_object *runtimes = json_get(info, "Runtimes", json_type_object);
-    const char *path = json_get_text(json_get(runtimes, name, json_type_object), "path") ?: name;
+    AUTO_FREE char *path = wrapped_find(configured);
+    struct error error;
+
+    if (path && wrapped_check(path, &error))
+        checkup_add(checks, "wrapped runtime", CHECKUP_FAIL, fix, "%s", error.text);
+}
+
+/* Whoever may build an image has the network that its steps have. */
+static void check_builds(json_object *checks, const char *socket, enum share by_default,
+                         bool has_policy)
+{
     bool is_docker = adapter_of_socket(socket) == &adapter_docker;
-    bool is_open = !text_ends_with(path, "postern-runc");
-    bool is_buildkit_open = is_docker && !buildkit_is_confined(socket);
+    AUTO_FREE char *runtime = is_docker ? buildkit_runtime(socket) : NULL;
+    enum share by_buildkit = is_docker ? wrapped_share(runtime) : SHARE_ALL;
+    enum share enough = has_policy ? SHARE_NAMED : SHARE_ALL;
+    bool is_open = by_default < enough, is_buildkit_open = by_buildkit < enough;
     AUTO_FREE char *fix =
         xasprintf("run `postern setup %s%s%s`, and do as it says", adapter_of_socket(socket)->name,
-                  is_open ? " --default" : "", is_buildkit_open ? " --builds" : "");
+                  is_open && !has_policy ? " --default" : "",
+                  is_buildkit_open && !has_policy ? " --builds" : "");
 
     if (!is_open && !is_buildkit_open)
         checkup_add(checks, "builds", CHECKUP_PASS, fix, "%s confines RUN steps", socket);
     else
-        checkup_add(checks, "builds", CHECKUP_WARN, fix, "%s: RUN steps%s are not confined", socket,
+        checkup_add(checks, "builds", CHECKUP_WARN, fix, "%s: RUN steps%s are not confined%s",
+                    socket,
                     !is_open                         ? " of BuildKit"
                     : is_docker && !is_buildkit_open ? " of the classic builder"
-                                                     : "");
+                                                     : "",
+                    by_default && by_buildkit ? " unless they name a policy" : "");
 }
 
-static void check_engine(json_object *checks, const char *socket)
+/* Podman's default may be a path, which its list lacks. */
+static const char *default_of(json_object *info)
+{
+    const char *name = json_get_text(info, "DefaultRuntime") ?: "";
+    json_object *runtimes = json_get(info, "Runtimes", json_type_object);
+
+    return json_get_text(json_get(runtimes, name, json_type_object), "path") ?: name;
+}
+
+static void check_engine(json_object *checks, const char *socket, const struct config *config)
 {
     AUTO_FREE char *fix =
         xasprintf("run `postern setup %s`, and do as it says", adapter_of_socket(socket)->name);
@@ -139,27 +162,41 @@ static void check_engine(json_object *checks, const char *socket)
     }
 
     const char *name = find_runtime(info, &path);
+    enum share share = wrapped_share(default_of(info));
 
     if (!name)
         checkup_add(checks, "runtime", CHECKUP_WARN, fix, "%s does not know postern-runc", socket);
     else if (path[0] == '/' && access(path, X_OK) < 0)
         checkup_add(checks, "runtime", CHECKUP_WARN, fix, "%s names %s, which cannot be run",
                     socket, path);
+    else if (share == SHARE_NONE)
+        checkup_add(checks, "runtime", CHECKUP_WARN, fix,
+                    "%s ignores a container's policy unless it is given --runtime %s", socket,
+                    name);
     else
         checkup_add(checks, "runtime", CHECKUP_PASS, fix, "%s has --runtime %s", socket, name);
-    check_builds(checks, socket, info);
+    check_builds(checks, socket, share, config->build_policy != NULL);
 }
 
 void checkup_runtime(json_object *checks)
 {
     AUTO(texts_free) struct texts sockets = {0};
+    AUTO(texts_free) struct texts defaults = wrapped_earlier_defaults();
+    AUTO(config_free) struct config config;
     struct error error;
 
+    config_init(&config);
+    (void)config_read(&config, NULL, &error); /* another check reports that */
+    check_wrapped(checks, config.runtime, "set `runtime` in postern.conf to runc or crun");
+    ARRAY_EACH (earlier, &defaults)
+        check_wrapped(checks, *earlier,
+                      "containers that name a policy are refused; make runc or crun the engine's "
+                      "default, and run `postern setup` again");
     if (engine_sockets(&sockets, &error) < 0)
         checkup_add(checks, "runtime", CHECKUP_WARN, "`postern run` works without an engine", "%s",
                     error.text);
     ARRAY_EACH (socket, &sockets)
-        check_engine(checks, *socket);
+        check_engine(checks, *socket, &config);
 }
 
 static json_object *sandbox_of(json_object *sandboxes, const char *container_id)
@@ -180,7 +217,7 @@ static void check_container(json_object *checks, const char *name, json_object *
     AUTO_FREE char *fix = NULL;
 
     if (!sandbox) {
-        fix = xasprintf("start it with --runtime postern, or run `postern attach %s POLICY`", name);
+        fix = xasprintf("start it with a policy, or run `postern attach %s POLICY`", name);
         checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is not confined", name);
     } else if (damage) {
         fix = xasprintf("run `postern detach %s`, then `postern attach %s POLICY`", name, name);

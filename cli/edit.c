@@ -1,8 +1,10 @@
 /* update, allow and revoke. */
+#include "base/paths.h"
 #include "cli/fleet_edit.h"
 #include "cli/live.h"
 #include "cli/naming.h"
 #include "engines/find.h"
+#include "policies/method_words.h"
 #include "policies/sources.h"
 #include "protocol/control.h"
 #include "protocol/records.h"
@@ -24,9 +26,9 @@ struct edit {
     struct spec given;
     struct fleet fleet;
     json_object *request;
-    bool keeps, resets;
+    bool keeps, resets, revokes;
     const char *duration;
-    char *(*describe)(void *edit, bool is_container);
+    char *(*describe)(void *edit, bool is_container, json_object *reply);
     bool is_container; /* the one that was checked last */
 };
 
@@ -81,18 +83,37 @@ static int send_to_one(struct edit *edit, const char *name)
 
     json_set_text(edit->request, "name", name);
     int status = check_one(edit, name, edit->request) ?: cli_call(edit->request, -1, &reply);
-    AUTO_FREE char *what = edit->describe(edit, edit->is_container);
+    AUTO_FREE char *what = edit->describe(edit, edit->is_container, reply);
 
     if (!status)
-        live_print_change(reply, what);
+        fleet_edit_print(reply, what);
     return status;
+}
+
+/* A sandbox may have an entry from an earlier release that could not be added today. */
+static int read_revoked(struct spec *given)
+{
+    AUTO_POLICY struct policy policy = {0};
+    AUTO(policy_reader_free)
+    struct policy_reader reader = {.max_entries = SIZE_MAX,
+                                   .max_bytes = CONTROL_MESSAGE_MAX,
+                                   .include_dir = PATH_POLICIES,
+                                   .is_normal_form = true};
+
+    ARRAY_EACH (source, &given->sources)
+        policy_read_text(&reader, &policy, source->origin, source->text, strlen(source->text));
+    say_lines("", reader.errors);
+    policy_seal(&policy);
+    given->policy = policy_format(&policy);
+    return reader.errors ? STATUS_USAGE : STATUS_OK;
 }
 
 /* `wanted` is NULL for a fleet. */
 static int send_edit(struct edit *edit, const char *wanted)
 {
     AUTO_FREE char *name = NULL;
-    int status = edit->resets ? STATUS_OK : cli_read_policy(&edit->given);
+    int status =
+        edit->resets ? STATUS_OK : (edit->revokes ? read_revoked : cli_read_policy)(&edit->given);
 
     if (status)
         return status;
@@ -134,14 +155,18 @@ static int reset(struct edit *edit, const char *wanted)
     return status;
 }
 
-static char *describe_update(void *context, bool is_container)
+static char *describe_update(void *context, bool is_container, json_object *reply)
 {
     const struct edit *edit = context;
 
     (void)is_container;
-    return xstrdup(edit->resets                ? "back to its own policy"
-                   : edit->given.sources.count ? "policy replaced"
-                                               : "policy replaced: all is refused");
+    if (edit->resets || edit->given.sources.count)
+        return xstrdup(edit->resets ? "back to its own policy" : "policy replaced");
+    return xstrdup(
+        json_get_int(reply, "open_count", 0) == 0
+            ? "policy replaced: all is refused"
+            : "policy replaced: the host's defaults stay open, until `postern allow` adds "
+              "each with a '!' in front");
 }
 
 static int run_update(int argc, char **argv)
@@ -177,46 +202,81 @@ static int check_no_name(const char *first)
                      first, first);
 }
 
+/* Whether the shell has parted a method from its URL, or a protocol from its port. */
+static bool belong_together(const char *left, const char *right)
+{
+    AUTO_FREE char *both = xasprintf("%s %s", left, right);
+    struct token first = {.text = both, .len = strlen(left)};
+    struct token second = {.text = both + first.len + 1, .len = strlen(right)};
+
+    return first.len > 0 &&
+           (token_takes_protocol(&first, &second) || method_words_join(left, right));
+}
+
 static int send_entries(struct edit *edit, int argc, char **argv)
 {
     const char *wanted = edit->fleet.is_chosen || optind == argc ? NULL : argv[optind++];
 
     if (optind == argc)
         return cli_usage("give a sandbox's name, --all or --label, and then entries");
-    for (int i = optind; i < argc; i++)
-        sources_add_text(&edit->given.sources, "argument", argv[i]);
+    for (int i = optind; i < argc; i++) {
+        AUTO_FREE char *text = xstrdup(argv[i]);
+
+        while (i + 1 < argc && belong_together(argv[i], argv[i + 1])) {
+            text_append(&text, " ");
+            text_append(&text, argv[++i]);
+        }
+        sources_add_text(&edit->given.sources, "argument", text);
+    }
     return (wanted ? STATUS_OK : check_no_name(argv[optind])) ?: send_edit(edit, wanted);
 }
 
-/* What narrows lasts for a container's life: adding a denial, or revoking any other entry. */
-static char *describe(const struct edit *edit, bool is_container, const char *verb,
-                      bool denials_last)
-{
-    size_t lasting = 0, count = 0;
+/* How many of an edit's entries there are, and what they do. */
+struct census {
+    size_t count, denials, restrictions, totals;
+};
 
-    for (const char *line = edit->given.policy ?: ""; *line; line = strchr(line, '\n') + 1, count++)
-        lasting += is_container && (edit->keeps || (line[0] == '!') == denials_last);
-    if (!denials_last && is_container && lasting < count)
-        return xasprintf("%s; only a denial of its own policy is back after a restart", verb);
-    return xasprintf(
-        "%s %s; no policy file was changed", verb,
-        lasting == 0 ? "until the sandbox ends"
-        : lasting == count
-            ? "for the container's life"
-            : "for the container's life where that narrows, else until the sandbox ends");
+static struct census count_entries(const struct edit *edit)
+{
+    AUTO_POLICY struct policy policy = {0};
+    struct census census = {0};
+
+    policy_load(&policy, edit->given.policy ?: "", &(struct error){""});
+    for (; census.count < policy.count; census.count++) {
+        census.denials += policy.rules[census.count].deny;
+        census.restrictions += rule_restricts(&policy.rules[census.count]);
+        census.totals += policy.rules[census.count].is_total && !policy.rules[census.count].is_firm;
+    }
+    return census;
 }
 
-static char *describe_allow(void *context, bool is_container)
+static char *describe_allow(void *context, bool is_container, json_object *reply)
 {
     const struct edit *edit = context;
+    struct census census = count_entries(edit);
+    const char *lifetime =
+        "for the container's life where that narrows, else until the sandbox ends";
 
-    return edit->duration ? xasprintf("added for %s", edit->duration)
-                          : describe(edit, is_container, "added", true);
+    (void)reply;
+    if (edit->duration)
+        return xasprintf("added for %s", edit->duration);
+    if (!is_container || (!edit->keeps && census.restrictions == 0))
+        lifetime = "until the sandbox ends";
+    else if (edit->keeps || (census.denials == census.count && census.totals == 0))
+        lifetime = "for the container's life";
+    else if (census.denials == census.count)
+        lifetime =
+            "for the container's life; but a lower total of its own policy is back after a restart";
+    return xasprintf("added %s; no policy file was changed", lifetime);
 }
 
-static char *describe_revoke(void *edit, bool is_container)
+static char *describe_revoke(void *edit, bool is_container, json_object *reply)
 {
-    return describe(edit, is_container, "revoked", false);
+    (void)reply;
+    if (is_container && count_entries(edit).denials > 0)
+        return xstrdup("revoked; only a denial of its own policy is back after a restart");
+    return xasprintf("revoked %s; no policy file was changed",
+                     is_container ? "for the container's life" : "until the sandbox ends");
 }
 
 static int run_allow(int argc, char **argv)
@@ -238,7 +298,8 @@ static int run_revoke(int argc, char **argv)
 {
     static const struct option options[] = {FLEET_OPTIONS, {0}};
     AUTO(edit_free)
-    struct edit edit = {.request = control_request("revoke"), .describe = describe_revoke};
+    struct edit edit = {
+        .request = control_request("revoke"), .describe = describe_revoke, .revokes = true};
 
     read_options(&edit, argc, argv, options);
     return send_entries(&edit, argc, argv);
@@ -251,8 +312,8 @@ const struct command command_update = {
         "Usage: postern update NAME [POLICY] [--keep]\n"
         "       postern update NAME --reset\n\n"
         "Replaces the policy, and any edits, in one step. Connections that lose their rule are\n"
-        "aborted. With no policy, all is refused. When a container restarts, it gets only what\n"
-        "both this policy and its own allow.\n\n" POLICY_HELP
+        "aborted. With no policy, only the host's defaults stay open. When a container restarts,\n"
+        "it gets only what both this policy and its own allow.\n\n" POLICY_HELP
         "  --keep           keep all of it when the container restarts\n"
         "  --reset          go back to the sandbox's own policy\n\n" IN_PLACE_OF_NAME "Example:\n"
         "  sudo postern update my-container --policy allowlist.txt\n",
@@ -264,8 +325,8 @@ const struct command command_allow = {
     .summary = "Add entries to a sandbox's policy",
     .help =
         "Usage: postern allow NAME ENTRIES... [--for DURATION] [--keep]\n\n"
-        "Adds entries until the sandbox ends, and denials for the container's life. No policy\n"
-        "file is changed.\n\n"
+        "Adds entries until the sandbox ends; denials, limits, +inspect and +proxy last for the\n"
+        "container's life. No policy file is changed.\n\n"
         "  --for DURATION  only for that long, such as 90s, 10m or 1h30m\n"
         "  --keep          keep them when the container restarts\n\n" IN_PLACE_OF_NAME "Example:\n"
         "  sudo postern allow my-container docs.example.com:443 --for 10m\n",

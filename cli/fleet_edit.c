@@ -78,6 +78,12 @@ static void check_absent(struct plan *plan)
     }
 }
 
+void fleet_edit_print(json_object *reply, const char *what)
+{
+    live_print_change(reply, what);
+    live_print_entries(reply, "open", "still open");
+}
+
 /* One that fails now, on a full disk say, does not hold back the others. */
 static int apply_one(const struct fleet_edit *edit, json_object *request)
 {
@@ -90,9 +96,9 @@ static int apply_one(const struct fleet_edit *edit, json_object *request)
     cli_warn(reply);
     if (err)
         return err == -ENXIO ? STATUS_OK : report_failure(request, err, &error);
-    AUTO_FREE char *what = edit->describe(edit->context, kind && kind->is_container);
+    AUTO_FREE char *what = edit->describe(edit->context, kind && kind->is_container, reply);
 
-    live_print_change(reply, what);
+    fleet_edit_print(reply, what);
     return STATUS_OK;
 }
 

@@ -10,8 +10,10 @@
 struct fleet_edit {
     json_object *request;
     int (*check)(void *context, const char *name, json_object *request);
-    char *(*describe)(void *context, bool is_container);
+    char *(*describe)(void *context, bool is_container, json_object *reply);
     void *context;
 };
 
+/* Reports one sandbox's edit, under that heading. */
+void fleet_edit_print(json_object *reply, const char *what);
 int fleet_edit(struct fleet *fleet, const struct fleet_edit *edit);

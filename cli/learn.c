@@ -10,6 +10,7 @@
 #include "cli/cli.h"
 #include "cli/history.h"
 #include "cli/learn_used.h"
+#include "policies/idle.h"
 #include "policies/lessons.h"
 #include "policies/suggest.h"
 
@@ -118,7 +119,7 @@ static void note_destination(struct run *run, const struct log_event *event)
     if (!event->is_opening && event->name[0] && event->guard != GUARD_SPECIAL)
         mark(run, event, MARK_BY_NAME | (event->guard == GUARD_PRIVATE ? MARK_PRIVATE : 0));
     if (event->is_opening &&
-        (event->reason == REASON_BAD_OPENING || !suggest_takes_name(event->name)))
+        (reason_defeats_check(event->reason) || !suggest_takes_name(event->name)))
         mark(run, event, MARK_NAMELESS);
     else if (event->is_opening && json_get_flag(run->lookups, event->name))
         mark(run, event, MARK_NAMED);
@@ -144,7 +145,7 @@ static void learn_flow(struct run *run, struct log_event event, struct policy *p
         return;
     /* Outside audit mode the flow itself passed, and so left no record beside its opening. */
     if (event.is_opening && event.verdict != EVENT_DENY &&
-        (!(marks & MARK_BY_NAME) || event.reason == REASON_BAD_OPENING))
+        (!(marks & MARK_BY_NAME) || reason_defeats_check(event.reason)))
         return;
     if (event.is_opening && !name_is_local(event.name) &&
         ((marks & MARK_PRIVATE) || addr_guard(&event.addr) == GUARD_PRIVATE))
@@ -184,9 +185,11 @@ static bool is_same_but_for_flags(const struct rule *a, const struct rule *b)
            !a->methods == !b->methods;
 }
 
+/* Merged, an entry may cover another, and a policy with both would be refused. */
 static void print_entries(struct policy *policy)
 {
-    char text[RULE_TEXT_SIZE];
+    AUTO_POLICY struct policy merged = {0};
+    char line[RULE_TEXT_SIZE];
 
     for (size_t i = 0; i < policy->count; i++) {
         struct rule *rule = &policy->rules[i];
@@ -195,10 +198,16 @@ static void print_entries(struct policy *policy)
             rule[1].allow_private |= rule->allow_private;
             rule[1].unchecked |= rule->unchecked;
             rule[1].methods |= rule->methods;
-        } else {
-            puts(rule_format(rule, text));
+        } else if (policy->uses_broker) {
+            policy_add(&merged, rule);
+        } else { /* none can be idle, and a long policy need not be held twice */
+            puts(rule_format(rule, line));
         }
     }
+    idle_drop(&merged);
+    AUTO_FREE char *text = policy_format(&merged);
+
+    fputs(text, stdout);
 }
 
 static void print_policy(struct run *run)

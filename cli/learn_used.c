@@ -3,6 +3,7 @@
 #include "cli/history.h"
 #include "cli/live.h"
 #include "policies/ceiling.h"
+#include "policies/idle.h"
 #include "policies/lessons.h"
 #include "policies/requests.h"
 #include "policies/suggest.h"
@@ -113,7 +114,7 @@ static void print_policy(json_object *rows, const struct policy *had)
             policy_add_restrictions(&used, had, &kept);
         is_used[rule - had->rules] |= kept.is_proxy;
     }
-    policy_seal(&used);
+    idle_drop(&used);
     AUTO_FREE char *entries = policy_format(&used);
 
     printf("%s%s", entries, remarks ? remarks : "");

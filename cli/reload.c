@@ -1,6 +1,7 @@
 #include "cli/fleet.h"
 #include "cli/live.h"
 #include "cli/naming.h"
+#include "policies/custody.h"
 #include "policies/files.h"
 #include "protocol/control.h"
 
@@ -56,10 +57,27 @@ static void print_notes(json_object *by_text, bool are_errors)
     }
 }
 
+static bool has_pinned(const struct spec *writer, const char *file)
+{
+    ARRAY_EACH (source, writer->own_policy ? &writer->own_sources : &writer->sources)
+        if (custody_is_pinned(source) && strcmp(source->file, file) == 0)
+            return true;
+    return false;
+}
+
+static bool can_write(const struct live *writer, const struct sources *sources, struct error *how)
+{
+    ARRAY_EACH (source, sources)
+        if (source->file && !has_pinned(&writer->spec, source->file) &&
+            live_can_write(writer, &(struct sources){source, 1}, how))
+            return true;
+    return false;
+}
+
 static bool can_write_own(const struct live *writer, const struct live *owner, struct error *how)
 {
-    return live_can_write(writer, &owner->spec.sources, how) ||
-           live_can_write(writer, &owner->spec.own_sources, how);
+    return can_write(writer, &owner->spec.sources, how) ||
+           can_write(writer, &owner->spec.own_sources, how);
 }
 
 /* Only a weak container can: the runtime refuses the others, and `run` makes them read-only. */
@@ -148,6 +166,9 @@ static void reload_one(struct reload *reload, const struct live *live, bool is_b
 
     if (doubts && !reload->fleet.is_chosen)
         say("warning: %s: %s", live->spec.name, how.text);
+    ARRAY_EACH (source, &fresh.sources)
+        if (source->pin && !is_stale && !reload->fleet.is_chosen)
+            custody_vouch(source);
     send_policy(reload, live, &fresh, is_stale,
                 doubts && reload->fleet.is_chosen ? how.text : NULL);
 }
@@ -159,6 +180,10 @@ static void fetch(struct reload *reload, const char *sandbox)
     int err = live_fetch(sandbox, &live, &error);
 
     if (!err) {
+        /* An earlier release did not note these. */
+        ARRAY_EACH (bind, &live.spec.binds)
+            if (live.spec.kind->hides_policy_file)
+                custody_note_writable(bind);
         ARRAY_ADD(&reload->lives, live);
         return;
     }

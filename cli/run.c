@@ -18,6 +18,7 @@
 #include "cli/cli.h"
 #include "cli/log.h"
 #include "cli/run_environment.h"
+#include "confine/attachable.h"
 #include "confine/run_process.h"
 #include "policies/files.h"
 #include "protocol/control.h"
@@ -36,6 +37,7 @@ struct run {
     struct run_user user;
     struct texts policy_files;
     const char *info;
+    bool is_weak;
     sigset_t caller_mask, waited;
     int cgroup;
     uint64_t id;
@@ -90,7 +92,7 @@ static int be_init(const struct run *run, int gate)
     char go = 0;
 
     close(run->cgroup);
-    int err = run_process_confine(&run->user, &run->policy_files, run->info, &error);
+    int err = run_process_confine(&run->user, &run->policy_files, run->info, run->is_weak, &error);
 
     if (err) {
         say("%s", error.text);
@@ -131,6 +133,8 @@ static int attach(const struct run *run, struct spec *spec)
     spec->cgroup_id = run->id;
     spec->is_fresh = spec->knows_writes = true;
     spec->uid = run->user.uid;
+    spec->consent = run->is_weak ? CONSENT_GIVEN : CONSENT_WITHHELD;
+    attachable_judge_run(run->is_weak, spec);
     hosts_add_own(&spec->hosts);
     return cli_attach(spec, netns) ?: cli_status(run_environment_finish(spec, &error), &error);
 }
@@ -215,6 +219,7 @@ static int run_command(int argc, char **argv)
                                             {"name", required_argument, NULL, 'n'},
                                             {"user", required_argument, NULL, 'u'},
                                             {"secret", required_argument, NULL, 's'},
+                                            {"weak", no_argument, NULL, 'w'},
                                             LABEL_OPTION,
                                             {0}};
     AUTO_SPEC struct spec spec = {.kind = &kinds[KIND_RUN]};
@@ -226,6 +231,8 @@ static int run_command(int argc, char **argv)
     for (int option; (option = cli_option(argc, argv, options, &spec.sources)) != -1;)
         if (option == OPTION_LABEL)
             cli_label(&spec.labels);
+        else if (option == 'w')
+            run.is_weak = true;
         else if (option == 's')
             ARRAY_ADD(&secrets, xstrdup(optarg));
         else
@@ -258,7 +265,8 @@ const struct command command_run = {
             "  --name NAME      the sandbox's name, for log, learn and allow\n"
             "  --label K=V      a label, by which other commands can choose it\n"
             "  --secret VAR=NAME  lend it a secret: VAR holds the placeholder\n"
-            "  --user USER      USER or USER:GROUP; else sudo's caller, else you\n\n"
+            "  --user USER      USER or USER:GROUP; else sudo's caller, else you\n"
+            "  --weak           let it use Docker, systemd and D-Bus, which act outside\n\n"
             "The exit status is the command's; 2 for bad usage or a bad policy, 125 if Postern\n"
             "fails, 126 if the command cannot run, 127 if it is not found.\n\n"
             "Example:\n"

@@ -82,14 +82,16 @@ static int run_setup(int argc, char **argv)
 const struct command command_setup = {
     .name = "setup",
     .summary = "Add Postern's runtime to a container engine",
-    .help = "Usage: postern setup docker|podman|containerd|cri-o [OPTIONS]\n\n"
-            "Adds the runtime `postern` to the engine's configuration, keeps all else in it, and\n"
-            "says what to reload. A file that it cannot read is left alone.\n\n"
-            "  --default  confine every container that names no other runtime\n"
-            "  --builds   for Docker: confine BuildKit's RUN steps too\n"
-            "  --dry-run  print the files, and write nothing\n"
-            "  --undo     take it out again; with --default or --builds, only that\n\n"
-            "Example:\n"
-            "  sudo postern setup docker --builds\n",
+    .help =
+        "Usage: postern setup docker|podman|containerd|cri-o [OPTIONS]\n\n"
+        "Adds the runtime `postern` to the engine's configuration, keeps all else in it, and\n"
+        "says what to reload. A file that it cannot read is left alone. Docker and Podman then\n"
+        "confine each container and build step that names a policy, with no --runtime.\n\n"
+        "  --default  confine every container that names no other runtime\n"
+        "  --builds   for Docker: confine every RUN step of BuildKit\n"
+        "  --dry-run  print the files, and write nothing\n"
+        "  --undo     take it out again; with --default or --builds, only that\n\n"
+        "Example:\n"
+        "  sudo postern setup docker --builds\n",
     .run = run_setup,
 };

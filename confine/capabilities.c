@@ -4,7 +4,14 @@
 #include <strings.h>
 #include <sys/capability.h>
 
+#include "base/config.h"
+
 #define BITS 64
+
+uint64_t capabilities_all(void)
+{
+    return ~0ULL >> (BITS - cap_max_bits());
+}
 
 uint64_t capability_parse(const char *name)
 {
@@ -32,6 +39,18 @@ int capabilities_parse(const char *list, uint64_t *set, struct error *error)
     }
     *set = found;
     return 0;
+}
+
+uint64_t capabilities_permitted(void)
+{
+    AUTO(config_free) struct config config;
+    struct error ignored;
+    uint64_t set = 0;
+
+    config_init(&config);
+    if (config_read(&config, NULL, &ignored) == 0)
+        (void)capabilities_parse(config.permit_capabilities, &set, &ignored);
+    return set & ~CAPABILITIES_BYPASSING;
 }
 
 char *capabilities_format(uint64_t set)

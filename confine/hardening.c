@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "confine/capabilities.h"
+#include "policies/custody.h"
 #include "policies/files.h"
 
 void facts_free(struct facts *facts)
@@ -166,14 +167,12 @@ void hardening_note(const struct facts *facts, const struct weaknesses *found, s
 
         copy.source = source ? source : bind->source;
         binds_add(&spec->binds, copy);
+        if (found->count == 0 && !spec->kind->is_build)
+            custody_note_writable(bind);
     }
 }
 
-/* A policy kept in the project's directory is common, and holds until the next start or reload. */
 int hardening_refuse(const struct weaknesses *found, struct error *error)
 {
-    ARRAY_EACH (weakness, found)
-        if (weakness->hazard != HAZARD_OWN_POLICY)
-            return fail(error, -EPERM, "%s", weakness->text);
-    return 0;
+    return found->count > 0 ? fail(error, -EPERM, "%s", found->at[0].text) : 0;
 }

@@ -58,5 +58,5 @@ void hardening_judge(const struct facts *facts, struct weaknesses *found);
 
 /* Notes in a spec how its container is weak, and what it can write. */
 void hardening_note(const struct facts *facts, const struct weaknesses *found, struct spec *spec);
-/* -EPERM with the first weakness that must stop a container from starting, if there is one. */
+/* -EPERM with the first weakness, if there is one. */
 int hardening_refuse(const struct weaknesses *found, struct error *error);

@@ -2,14 +2,12 @@
 
 #include <fcntl.h>
 #include <libgen.h>
-#include <limits.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include "base/file.h"
 
 #define TABLE_BYTES_MAX (64U << 20)
-#define LINKS_MAX 40
 
 static struct host_mounts table;
 static char *table_text; /* what `table` points into */
@@ -30,7 +28,7 @@ static char *unescape(char *text)
 }
 
 /* ID PARENT MAJOR:MINOR ROOT POINT OPTIONS [TAG...] - TYPE ... */
-static bool add_line(char *line)
+static bool add_line(struct host_mounts *mounts, char *line)
 {
     char *words[6], *type = strstr(line, " - "), *minor = NULL;
 
@@ -41,9 +39,10 @@ static bool add_line(char *line)
     unsigned major = (unsigned)strtoul(words[2], &minor, 10);
 
     type += strlen(" - ");
-    ARRAY_ADD(&table,
+    ARRAY_ADD(mounts,
               (struct host_mount){
                   .id = strtoull(words[0], NULL, 10),
+                  .parent = strtoull(words[1], NULL, 10),
                   .root = {makedev(major, strtoul(minor + 1, NULL, 10)), unescape(words[3])},
                   .point = unescape(words[4]),
                   .type = strsep(&type, " "),
@@ -52,17 +51,22 @@ static bool add_line(char *line)
     return true;
 }
 
-static void read_table(void)
+void host_mounts_read(const char *path, struct host_mounts *mounts, char **text)
 {
-    free(TAKE(table_text));
-    table.count = 0;
-    (void)file_read("/proc/self/mountinfo", TABLE_BYTES_MAX, &table_text, NULL);
-    for (char *rest = table_text; rest && *rest;) {
-        if (!add_line(strsep(&rest, "\n"))) {
-            table.count = 0;
+    free(TAKE(*text));
+    mounts->count = 0;
+    (void)file_read(path, TABLE_BYTES_MAX, text, NULL);
+    for (char *rest = *text; rest && *rest;) {
+        if (!add_line(mounts, strsep(&rest, "\n"))) {
+            mounts->count = 0;
             return;
         }
     }
+}
+
+static void read_table(void)
+{
+    host_mounts_read("/proc/self/mountinfo", &table, &table_text);
 }
 
 const struct host_mounts *host_mounts(void)
@@ -79,52 +83,6 @@ const char *path_within(const char *directory, const char *path)
     if (strncmp(path, directory, len) != 0 || (path[len] && path[len] != '/'))
         return NULL;
     return strcmp(path, "/") == 0 ? "" : path + len;
-}
-
-/* Moves `at` on by one name. For a link it stays, and the link's text goes in front of `rest`. */
-static int take_step(char **at, const char *name, char **rest, unsigned *links)
-{
-    AUTO_FREE char *next = xasprintf("%s/%s", (*at)[1] ? *at : "", name);
-    char target[PATH_MAX] = "";
-
-    if (readlink(next, target, sizeof(target) - 1) < 0) {
-        if (errno != EINVAL && errno != ENOENT && errno != ENOTDIR)
-            return -errno;
-        free(*at);
-        *at = TAKE(next);
-        return 0;
-    }
-    char *longer = xasprintf("%s/%s", target, *rest);
-
-    free(*rest);
-    *rest = longer;
-    if (target[0] == '/')
-        (*at)[1] = '\0';
-    return ++*links > LINKS_MAX ? -ELOOP : 0;
-}
-
-int path_trail(const char *path, struct texts *steps)
-{
-    AUTO_FREE char *rest = file_absolute(path);
-    AUTO_FREE char *at = xstrdup("/");
-    unsigned links = 0;
-    int err = 0;
-
-    while (!err && *rest) {
-        size_t len = strcspn(rest, "/"), used = len + (rest[len] == '/');
-        AUTO_FREE char *name = must(strndup(rest, len));
-
-        memmove(rest, rest + used, strlen(rest + used) + 1);
-        if (!name[0] || strcmp(name, ".") == 0)
-            continue;
-        ARRAY_ADD(steps, xstrdup(at));
-        if (strcmp(name, "..") == 0)
-            dirname(at);
-        else
-            err = take_step(&at, name, &rest, &links);
-    }
-    ARRAY_ADD(steps, TAKE(at));
-    return err;
 }
 
 static const struct host_mount *find_mount(uint64_t id)

@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "base/array.h"
+#include "base/trail.h"
 
 struct place {
     dev_t device;
@@ -15,7 +15,7 @@ struct place {
 
 /* One line of this process's mount table. */
 struct host_mount {
-    uint64_t id;
+    uint64_t id, parent;
     struct place root;
     char *point, *type;
     bool is_writable;
@@ -23,15 +23,12 @@ struct host_mount {
 
 struct host_mounts ARRAY(struct host_mount);
 
+/* Reads a process's mountinfo. The table points into `*text`, and is empty after a failure. */
+void host_mounts_read(const char *path, struct host_mounts *mounts, char **text);
 /* It is read once, and again if place_of() meets a new mount. NULL if it cannot be read. */
 const struct host_mounts *host_mounts(void);
 
 /* What is left of `path` below `directory`: "" or "/...". NULL if it lies elsewhere. */
 const char *path_within(const char *directory, const char *path);
-/*
- * Every directory that opening `path` looks into, through its links, and last the file itself. None
- * has a link in it, and the last ones need not exist. Whoever can change one chooses the file.
- */
-int path_trail(const char *path, struct texts *steps);
 /* For a step of a trail. The caller frees the place's path. `mount` may be NULL. */
 int place_of(const char *step, struct place *place, const struct host_mount **mount);

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "confine/mount_check.h"
+#include "confine/sockets.h"
 
 #define PLAIN (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define RESOLVED "/run/systemd/resolve"
@@ -127,6 +128,22 @@ static int hide_secrets(struct error *error)
             err = fail_errno(error, -errno, "cannot hide %s", *file);
     }
     return err;
+}
+
+int run_mounts_hide_servers(struct error *error)
+{
+    AUTO(texts_free) struct texts paths = {0};
+    struct stat status;
+    int err = sockets_list(&paths);
+
+    if (err)
+        return fail_errno(error, err, "cannot list the host's sockets");
+    /* Any user can name a socket, and then put a link to some other file in its place. */
+    ARRAY_EACH (path, &paths)
+        if (stat(*path, &status) == 0 && S_ISSOCK(status.st_mode) &&
+            mount("/dev/null", *path, NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+            return fail_errno(error, -errno, "cannot hide the socket of an engine or of D-Bus");
+    return 0;
 }
 
 /* Of all that is in PATH_RUN, only the sandbox's own directory stays in sight. */

@@ -9,3 +9,5 @@
  */
 int run_mounts_prepare(uid_t uid, const struct texts *policy_files, const char *info,
                        struct error *error);
+/* After that: hides the sockets of engines, systemd and D-Bus, which would act for the command. */
+int run_mounts_hide_servers(struct error *error);

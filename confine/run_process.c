@@ -26,11 +26,11 @@ static int forbid_typing(void)
 }
 
 int run_process_confine(const struct run_user *user, const struct texts *policy_files,
-                        const char *info, struct error *error)
+                        const char *info, bool shows_servers, struct error *error)
 {
     int err = run_mounts_prepare(user->uid, policy_files, info, error);
 
-    if (err)
+    if (err || (!shows_servers && (err = run_mounts_hide_servers(error))))
         return err;
     if ((err = privileges_drop(user->uid, user->gid, user->groups, (size_t)user->group_count)))
         return fail_errno(error, err, "cannot drop privileges");

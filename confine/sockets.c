@@ -102,20 +102,51 @@ static int check_one(const struct trees *trees, const char *path, const char *in
     return fail(what, 1, "the socket %s, as %s", path, inside);
 }
 
+struct listener {
+    char inode[24], path[128];
+};
+
+/* The next in /proc/net/unix that has a file. */
+static bool next_listener(FILE *table, struct listener *next)
+{
+    char line[512], flags[16];
+
+    while (fgets(line, sizeof(line), table))
+        if (sscanf(line, "%*s %*s %*s %15s %*s %*s %23s %127[^\n]", flags, next->inode,
+                   next->path) == 3 &&
+            (strtoul(flags, NULL, 16) & UNIX_LISTENING) && next->path[0] == '/' &&
+            access(next->path, F_OK) == 0)
+            return true;
+    return false;
+}
+
 static int check_listeners(const struct trees *trees, struct error *what)
 {
     AUTO_FILE FILE *table = fopen("/proc/net/unix", "re");
-    char line[512], flags[16], inode[24], path[128];
+    struct listener each;
     int found = 0;
 
     if (!table)
         return fail_errno(what, -errno, "cannot read /proc/net/unix");
-    while (!found && fgets(line, sizeof(line), table))
-        if (sscanf(line, "%*s %*s %*s %15s %*s %*s %23s %127[^\n]", flags, inode, path) == 3 &&
-            (strtoul(flags, NULL, 16) & UNIX_LISTENING) && path[0] == '/' &&
-            access(path, F_OK) == 0)
-            found = check_one(trees, path, inode, what);
+    while (!found && next_listener(table, &each))
+        found = check_one(trees, each.path, each.inode, what);
     return found;
+}
+
+int sockets_list(struct texts *paths)
+{
+    AUTO_FILE FILE *table = fopen("/proc/net/unix", "re");
+    struct listener each;
+
+    if (!table)
+        return -errno;
+    for (size_t i = 0; i < COUNT(usual_sockets); i++)
+        if (access(usual_sockets[i], F_OK) == 0)
+            ARRAY_ADD(paths, xstrdup(usual_sockets[i]));
+    while (next_listener(table, &each))
+        if (ends_with_any(each.path, socket_endings, COUNT(socket_endings)))
+            ARRAY_ADD(paths, xstrdup(each.path));
+    return 0;
 }
 
 int sockets_find(const struct trees *trees, struct error *what)

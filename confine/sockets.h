@@ -7,3 +7,5 @@
  * Returns 1 and names it in `what`, or 0; or a negative errno, and `what` says why it cannot tell.
  */
 int sockets_find(const struct trees *trees, struct error *what);
+/* Adds those of the host that are there now, and that their names give away. */
+int sockets_list(struct texts *paths);

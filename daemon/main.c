@@ -23,10 +23,13 @@
 #include "daemon/report/log_store.h"
 #include "daemon/report/metrics.h"
 #include "daemon/sandbox/aborts.h"
+#include "daemon/sandbox/guards.h"
+#include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/lifecycle.h"
 #include "daemon/sandbox/restore.h"
 #include "daemon/sandbox/saving.h"
+#include "daemon/sandbox/state.h"
 #include "daemon/sandbox/watch.h"
 #include "daemon/settings.h"
 #include "policies/bounds.h"
@@ -39,6 +42,23 @@
 
 static bool in_background, only_probes, replaces;
 
+/* An entry that an upgrade has made an error must not leave running sandboxes without DNS. */
+static int check_bounds(struct error *error)
+{
+    AUTO(bounds_free) struct bounds bounds = {0};
+    AUTO_FREE uint64_t *ids = NULL;
+    size_t running = 0;
+    int err = bounds_read(&bounds, &postern.config, error)
+                  ?: bounds_read_build(&bounds, &postern.config, error);
+
+    if (only_probes || (err && (replaces || state_list(&ids, &running) || running == 0)))
+        return err;
+    if (err)
+        say("nothing can be attached or widened until this is mended: %s", error->text);
+    say_lines("warning: ", bounds.warnings);
+    return 0;
+}
+
 static int configure(int argc, char **argv, struct error *error)
 {
     static const struct option options[] = {
@@ -46,7 +66,6 @@ static int configure(int argc, char **argv, struct error *error)
         {"background", no_argument, NULL, 'b'},   {"replace", no_argument, NULL, 'r'},
         {"probe", no_argument, NULL, 'p'},        {0}};
     char **settings = xcalloc((size_t)argc, sizeof(*settings));
-    AUTO(bounds_free) struct bounds bounds = {0};
     const char *path = NULL;
 
     for (int option, count = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -62,13 +81,9 @@ static int configure(int argc, char **argv, struct error *error)
     }
     config_init(&postern.config);
     if (settings_start(path, settings, error) || settings_read(&postern.config, error) ||
-        bounds_read(&bounds, &postern.config, error) ||
-        bounds_read_build(&bounds, &postern.config, error) || host_configure(error) ||
-        server_find_readers(error))
+        host_configure(error) || server_find_readers(error))
         return -EINVAL;
-    if (!only_probes)
-        say_lines("warning: ", bounds.warnings);
-    return 0;
+    return check_bounds(error);
 }
 
 /* The parent exits once the child says that it is ready, or fails if the child ends first. */
@@ -180,19 +195,32 @@ static int check_host(struct error *error)
     return 0;
 }
 
-static int start(struct error *error)
+/* At a boot the engines start even if the daemon then fails, and so do attached containers. */
+static int open_kernel(struct error *error)
 {
-    struct host_listener to_resolver = {resolver_send_upstreams, resolver_send_host_addresses};
     int err = check_host(error);
 
     if (err || (err = lock(error)) || (err = kernel_open(&postern.kernel, error)))
+        return err;
+    if (access(PATH_HELD, F_OK) == 0 && restore_count() == 0 &&
+        (err = kernel_load(&postern.kernel, error)) == 0)
+        holds_start();
+    return err;
+}
+
+static int start(struct error *error)
+{
+    struct host_listener to_resolver = {resolver_send_upstreams, resolver_send_host_addresses};
+    int err = open_kernel(error);
+
+    if (err)
         return err;
     budget_descriptors();
     postern.loop = must(event_base_new());
     if ((err = log_store_open(postern.config.log_max_bytes, postern.readers, error)) ||
         (err = host_start(to_resolver, error)) || (err = watch_start(lifecycle_on_gone, error)) ||
-        (err = resolver_start(error)) || (err = restore_serve(error)) ||
-        (err = kernel_load(&postern.kernel, error)) ||
+        (err = guards_start(error)) || (err = resolver_start(error)) ||
+        (err = restore_serve(error)) || (err = kernel_load(&postern.kernel, error)) ||
         (err = events_start(aborts_sweep_soon, error)) ||
         (err = server_start(requests_handle, error)))
         return err;
@@ -204,6 +232,15 @@ static int start(struct error *error)
     metrics_start();
     malloc_trim(0);
     return 0;
+}
+
+/* For a configuration that has an error. */
+static void hold_without_starting(void)
+{
+    struct error error;
+
+    if (access(PATH_HELD, F_OK) == 0 && access(PATH_PINS, F_OK) < 0 && open_kernel(&error))
+        say("attached containers are not held: %s", error.text);
 }
 
 static void on_stop(int number UNUSED, short what UNUSED, void *arg UNUSED)
@@ -228,6 +265,7 @@ int main(int argc, char **argv)
     }
     if (err) {
         say("%s", error.text);
+        hold_without_starting();
         return STATUS_USAGE;
     }
     int caller = in_background ? detach_from_caller() : -1;

@@ -10,7 +10,7 @@
 #include "daemon/report/describe.h"
 #include "loader/diag.h"
 
-#define NEWER_KERNEL "boot Linux 5.18 or later, with CONFIG_BPF_SYSCALL and CONFIG_CGROUP_BPF"
+#define NEWER_KERNEL "boot " KERNEL_NEEDED
 
 /* A probe describes what it found, whether or not it succeeds. */
 static int probe_cgroups(struct error *found)
@@ -45,7 +45,7 @@ static int probe_programs(struct error *found)
     const char *missing = NULL;
 
     if (r == 0)
-        return fail(found, 0, "the kernel accepts all %d", HOOK_COUNT);
+        return fail(found, 0, "the kernel accepts all %d", PROGRAM_COUNT);
     if (r == -EPERM)
         return r;
     if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_CGROUP_SOCK_ADDR, NULL) != 1)
@@ -56,7 +56,12 @@ static int probe_programs(struct error *found)
         missing = "the helper bpf_loop, of Linux 5.17";
     else if (libbpf_probe_bpf_helper(BPF_PROG_TYPE_CGROUP_SOCK_ADDR, BPF_FUNC_set_retval, NULL) !=
              1)
-        missing = "the helper bpf_set_retval, of Linux 5.18";
+        missing = "the helper bpf_set_retval in socket hooks, of Linux 6.1";
+    else if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
+        missing = "BTF, the description of its own types";
+    else if (libbpf_probe_bpf_helper(BPF_PROG_TYPE_CGROUP_SKB, BPF_FUNC_probe_read_kernel, NULL) !=
+             1)
+        missing = "the helper bpf_probe_read_kernel, which lockdown=confidentiality takes away";
     return missing ? fail(found, r, "the kernel lacks %s", missing) : r;
 }
 

@@ -122,6 +122,8 @@ void sandbox_discard(struct sandbox *sandbox)
     free(sandbox->path);
     free(sandbox->damage);
     free(sandbox->policy_error);
+    free(sandbox->unguarded);
+    free(sandbox->unheld);
     free(sandbox);
 }
 
@@ -192,6 +194,19 @@ int sandbox_holding_id(uint64_t cgroup_id, struct sandbox **found)
     if (*found)
         return 0;
     return cgroup < 0 ? cgroup : sandbox_holding(cgroup, found);
+}
+
+struct texts sandbox_weaknesses(const struct sandbox *sandbox)
+{
+    struct texts all = {0};
+
+    ARRAY_EACH (reason, &sandbox->spec.weak)
+        ARRAY_ADD(&all, xstrdup(*reason));
+    if (sandbox->unguarded)
+        ARRAY_ADD(&all, xstrdup(sandbox->unguarded));
+    if (sandbox->unheld)
+        ARRAY_ADD(&all, xstrdup(sandbox->unheld));
+    return all;
 }
 
 bool sandbox_is_hidden(const struct sandbox *sandbox)

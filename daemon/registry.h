@@ -17,6 +17,7 @@ struct sandbox {
     char *path;                   /* of the cgroup */
     char *damage;                 /* why it could not be taken back whole; or NULL */
     char *policy_error;           /* why its ConfigMap, as it is now, is not in force; or NULL */
+    char *unguarded, *unheld;     /* how it is weak, by guards.h and holds.h; or NULL */
     uint64_t followed_stamp;      /* of that, when it was last read */
 
     struct dns_sockets sockets;
@@ -26,6 +27,8 @@ struct sandbox {
     uint32_t slot; /* in postern.counters */
     int parent_watch, empty_watch;
     bool may_be_gone;
+    bool is_guarded;
+    int netns_number; /* by which the host knows the namespace of a guarded one */
 
     struct event *deadline_timer, *sweep_timer;
     uint64_t deadline_ns; /* the first of its timed entries */
@@ -74,6 +77,8 @@ int sandbox_named(const char *name, struct sandbox **found, struct error *error)
 int sandbox_holding(int cgroup, struct sandbox **found);
 int sandbox_holding_id(uint64_t cgroup_id, struct sandbox **found);
 
+/* Each way in which it could get past its policy, with the fix. */
+struct texts sandbox_weaknesses(const struct sandbox *sandbox);
 /* Whether it is a pod's pause container, with nothing amiss. */
 bool sandbox_is_hidden(const struct sandbox *sandbox);
 struct event_source sandbox_event_source(const struct sandbox *sandbox);

@@ -30,20 +30,35 @@ static void find_dns(const struct container *container, struct spec *spec)
 {
     const char *id = NULL;
     const struct adapter *adapter =
-        adapter_of_file(json_get_text(container->inspected, "ResolvConfPath"), &id);
+        adapter_of_file(json_get_text(container->inspected, "ResolvConfPath"), &id)
+            ?: adapter_of_socket(container->socket); /* where the file is a mount of its own */
 
-    if (adapter && adapter->describe_dns)
+    if (adapter->describe_dns)
         adapter->describe_dns(container, spec);
 }
 
 static void find_weaknesses(const struct container *container, struct spec *spec)
 {
     AUTO(facts_free) struct facts facts = {0};
-    AUTO(weaknesses_free) struct weaknesses found = {0};
+    struct holdings held = holdings_of_cgroup(container->cgroup, container->netns);
+    struct engines_word word = container_engines_word(container);
 
     container_facts(container, spec, &facts);
-    hardening_judge(&facts, &found);
-    hardening_note(&facts, &found, spec);
+    attachable_judge_container(&facts, &held, &word, spec);
+}
+
+int attach_review(const struct container *container, const struct spec *record, struct error *error)
+{
+    AUTO_SPEC struct spec spec = {0};
+
+    if (container) {
+        spec = (struct spec){.kind = &kinds[KIND_ATTACH], .cgroup_id = container->cgroup_id};
+        spec_copy(&spec, record, SPEC_SOURCES);
+        find_weaknesses(container, &spec);
+    }
+    AUTO_JSON json_object *request = control_request_for("review", &spec);
+
+    return control_call(request, -1, NULL, error);
 }
 
 int attach_container(const struct container *container, const struct spec *given,
@@ -57,6 +72,7 @@ int attach_container(const struct container *container, const struct spec *given
     spec_set(&spec.container_id, container->id);
     spec.is_again = given->is_again;
     spec.is_lost = given->is_lost;
+    spec.consent = given->consent;
     spec.home = container_home(container);
     labels_describe(container, &spec);
     find_dns(container, &spec);
@@ -66,8 +82,6 @@ int attach_container(const struct container *container, const struct spec *given
     int err = control_call(request, container->netns, &reply, error);
     json_object *warnings = json_get(reply, "warnings", json_type_array);
 
-    for (size_t i = 0; !err && i < spec.weak.count; i++)
-        say("warning: %s: %s", container->name, spec.weak.at[i]);
     for (size_t i = 0; i < json_count(warnings); i++)
         say("warning: %s: %s", container->name, json_object_get_string(json_at(warnings, i)));
     return err;

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "engines/api.h"
+#include "policies/files.h"
 
 #define ENVIRONMENT_MAX (4U << 20)
 
@@ -37,7 +38,7 @@ static long find_dockerd(const char *socket)
                : peer.pid;
 }
 
-bool buildkit_is_confined(const char *socket)
+char *buildkit_runtime(const char *socket)
 {
     long pid = find_dockerd(socket);
     AUTO_FREE char *program = xasprintf("/proc/%ld/exe", pid);
@@ -47,11 +48,11 @@ bool buildkit_is_confined(const char *socket)
     size_t len = 0;
 
     if (file_read(path, ENVIRONMENT_MAX, &variables, &len))
-        return false;
+        return NULL;
     for (const char *at = variables; at < variables + len; at += strlen(at) + 1) {
         if (text_starts_with(at, BUILDKIT_VARIABLE "=") && buildkit_takes_variable(program))
-            return text_ends_with(at, "/postern-runc");
-        by_path |= text_starts_with(at, "PATH=" BUILDKIT_PATH ":");
+            return xstrdup(at + strlen(BUILDKIT_VARIABLE "="));
+        by_path |= text_starts_with(at, "PATH=" PATH_BUILDKIT ":");
     }
-    return by_path && access(BUILDKIT_PATH "/runc", X_OK) == 0;
+    return by_path ? xstrdup(PATH_BUILDKIT "/runc") : NULL;
 }

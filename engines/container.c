@@ -136,6 +136,17 @@ enum sharing container_namespace(const struct container *container, const char *
     return our.st_ino == their.st_ino ? NAMESPACE_HOSTS : NAMESPACE_OWN;
 }
 
+bool container_has_restart_policy(const struct container *container)
+{
+    json_object *policy = json_get(container->host_config, "RestartPolicy", json_type_object);
+    const char *when = json_get_text(policy, "Name") ?: "";
+
+    /* Podman labels one that a systemd unit starts, and would start again. */
+    return (*when && strcmp(when, "no") != 0 && strcmp(when, "never") != 0) ||
+           json_get_text(json_get(container->config, "Labels", json_type_object),
+                         "PODMAN_SYSTEMD_UNIT");
+}
+
 FILE *container_mount_table(const struct container *container)
 {
     int fd = openat(container->proc, "mounts", O_RDONLY | O_CLOEXEC);
@@ -218,6 +229,22 @@ void container_add_extra_hosts(json_object *host_config, const char *socket, str
     }
 }
 
+const char *container_joined(json_object *host_config)
+{
+    const char *mode = json_get_text(host_config, "NetworkMode") ?: "";
+
+    return text_starts_with(mode, "container:") ? strchr(mode, ':') + 1 : NULL;
+}
+
+json_object *container_network_config(const struct container *container, struct container *owner)
+{
+    const char *joined = container_joined(container->host_config);
+
+    if (!joined || container_inspect(container->socket, joined, owner, &(struct error){""}))
+        return container->host_config;
+    return owner->host_config;
+}
+
 static void join_texts(json_object *array, char **list)
 {
     if (json_count(array) > 0)
@@ -245,20 +272,4 @@ void container_describe_labels(json_object *config, json_object *image_config, s
     labels_sort_out(&spec->labels, merged,
                     image_config ? json_get(image_config, "Labels", json_type_object) : merged);
     spec->lacks_labels = !image_config && merged && json_object_object_length(merged) > 0;
-}
-
-int process_status_number(const char *status, const char *key, unsigned skip, int base,
-                          uint64_t *number)
-{
-    /* The kernel escapes line ends in the process's name, which is the first line. */
-    AUTO_FREE char *heading = xasprintf("\n%s:\t", key);
-    const char *line = strstr(status, heading);
-
-    if (!line)
-        return -ENOENT;
-    char *end = (char *)line + strlen(heading);
-
-    for (unsigned i = 0; i <= skip; i++)
-        *number = strtoull(end, &end, base);
-    return 0;
 }

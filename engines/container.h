@@ -4,10 +4,10 @@
 #include <sys/types.h>
 
 #include "confine/hardening.h"
+#include "confine/holdings.h"
 #include "protocol/spec.h"
 
 #define CONTAINER_ID_LEN 64
-#define PROCESS_STATUS_MAX (1U << 20)
 
 struct container {
     char *socket;           /* its engine's */
@@ -41,17 +41,19 @@ char *container_home(const struct container *container);
 int container_open(struct container *container, struct error *error);
 /* Whether its first process shares our namespace of this kind ("pid", "net"). */
 enum sharing container_namespace(const struct container *container, const char *kind);
+bool container_has_restart_policy(const struct container *container);
 /* Its mount table, for getmntent(), or NULL. */
 FILE *container_mount_table(const struct container *container);
 /* The daemon's `show` of its sandbox. -ENXIO if the daemon answers that there is none. */
 int container_sandbox(const struct container *container, json_object **shown, struct error *error);
 /* Adds what --add-host gave. "host-gateway" needs the engine's `socket`, which may be NULL. */
 void container_add_extra_hosts(json_object *host_config, const char *socket, struct hosts *hosts);
+/* The container whose network this "HostConfig" joins, or NULL. */
+const char *container_joined(json_object *host_config);
+/* The "HostConfig" that set up its network. If that is another container's, `owner` holds it. */
+json_object *container_network_config(const struct container *container, struct container *owner);
 /* Sets what --dns and --dns-search gave. */
 void container_add_dns_options(json_object *host_config, struct spec *spec);
 /* Sets the image and the labels, from the "Config" of a container and, unless NULL,
  * of its image. */
 void container_describe_labels(json_object *config, json_object *image_config, struct spec *spec);
-/* A number from the text of /proc/PID/status; `skip` says which of its line. */
-int process_status_number(const char *status, const char *key, unsigned skip, int base,
-                          uint64_t *number);

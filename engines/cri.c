@@ -52,7 +52,6 @@ static bool identify_crios(json_object *annotations, struct pod *pod)
     pod->resolv_conf = xasprintf("-containers/%s/userdata/resolv.conf",
                                  json_get_text(annotations, CRIO "SandboxID") ?: "");
     pod->is_pause = strcmp(pod->container, "POD") == 0;
-    pod->may_be_forged = true;
     return true;
 }
 

@@ -2,24 +2,23 @@
 
 #include <mntent.h>
 
-#include "base/config.h"
 #include "base/file.h"
 #include "base/paths.h"
 #include "confine/capabilities.h"
 #include "confine/places.h"
+#include "engines/adapter.h"
+#include "engines/api.h"
+#include "policies/custody.h"
+#include "protocol/secrets.h"
 
 #define UID_MAP_MAX 65536
 
 /* The bounding set, since `docker exec` and setuid programs get all of it. */
 static void read_capabilities(const struct container *container, struct facts *facts)
 {
-    AUTO(config_free) struct config config;
     AUTO_FREE char *status = NULL;
-    struct error ignored; /* then none is permitted */
 
-    config_init(&config);
-    if (config_read(&config, NULL, &ignored) == 0)
-        (void)capabilities_parse(config.permit_capabilities, &facts->permitted, &ignored);
+    facts->permitted = capabilities_permitted();
     if (file_read_at(container->proc, "status", PROCESS_STATUS_MAX, &status, NULL) ||
         process_status_number(status, "CapBnd", 0, 16, &facts->capabilities))
         ARRAY_ADD(&facts->unread, xstrdup("its capabilities"));
@@ -117,6 +116,53 @@ void container_facts(const struct container *container, const struct spec *spec,
     read_kernel_mounts(container, facts);
     read_bind_mounts(container, spec->kind, facts);
     ARRAY_EACH (source, &spec->sources)
-        if (source->file)
+        if (source->file && !custody_is_pinned(source))
             ARRAY_ADD(&facts->policy_files, xstrdup(source->file));
+}
+
+static uint64_t capabilities_in(json_object *object, const char *key)
+{
+    json_object *names = json_get(object, key, json_type_array);
+    uint64_t set = 0;
+
+    for (size_t i = 0; i < json_count(names); i++) {
+        const char *name = json_text(json_at(names, i)) ?: "";
+
+        set |= strcasecmp(name, "all") == 0 ? capabilities_all() : capability_parse(name);
+    }
+    return set;
+}
+
+/* Docker tells only how they differ from its defaults. Podman's defaults can be configured. */
+static uint64_t given_capabilities(json_object *host_config, json_object *podmans)
+{
+    uint64_t added = capabilities_in(host_config, "CapAdd");
+    uint64_t dropped = capabilities_in(host_config, "CapDrop");
+
+    if (podmans)
+        return capabilities_in(podmans, "BoundingCaps");
+    if (json_get_flag(host_config, "Privileged"))
+        return capabilities_all();
+    if (added == capabilities_all())
+        return added & ~dropped;
+    return ((CAPABILITIES_HARMLESS | CAPABILITY(NET_RAW)) & ~dropped) | added;
+}
+
+struct engines_word container_engines_word(const struct container *container)
+{
+    AUTO_FREE char *path = xasprintf("/v4.0.0/libpod/containers/%s/json", container->id);
+    AUTO_JSON json_object *podmans = NULL;
+
+    if (adapter_of_socket(container->socket) == &adapter_podman)
+        (void)api_get(container->socket, path, &podmans, &(struct error){""});
+    const char *runtime = json_get_text(podmans, "OCIRuntime")
+                              ?: json_get_text(container->host_config, "Runtime") ?: "";
+
+    return (struct engines_word){
+        .capabilities = given_capabilities(container->host_config, podmans),
+        .has_own_stack = strcasestr(runtime, "runsc") || strcasestr(runtime, "gvisor") ||
+                         strcasestr(runtime, "kata"),
+        .has_restart_policy = container_has_restart_policy(container),
+        .has_handle = container->config && handle_find(json_line(container->config)),
+    };
 }

@@ -3,7 +3,7 @@
  * to look: what is done depends on the container's state now, so a lost or repeated event is made
  * good by one look at every record, which follows each new connection.
  *
- * Each look is a process of its own: a container runs unconfined for as long as it waits its turn.
+ * Each look is a process of its own: a container reaches nothing for as long as it waits its turn.
  */
 #include "engines/watch.h"
 
@@ -65,6 +65,13 @@ static int attach_again(const struct container *container, struct spec *record, 
     return 0;
 }
 
+static int forget(const char *id, struct error *error)
+{
+    int err = record_remove(SHELF_KEPT, id, error) ?: record_remove(SHELF_ATTACHED, id, error);
+
+    return err ? err : attach_review(NULL, NULL, error);
+}
+
 static int reconcile(const struct engine *engine, const char *id, struct error *error)
 {
     AUTO_FD int lock = record_lock(id, error);
@@ -82,13 +89,21 @@ static int reconcile(const struct engine *engine, const char *id, struct error *
     int err = container_inspect(engine->socket, id, &container, error);
 
     if (err == -ENXIO && socket)
-        return record_remove(SHELF_KEPT, id, error) ?: record_remove(SHELF_ATTACHED, id, error);
+        return forget(id, error);
     if (err == -ENXIO)
         return 0;
     if (err || container.pid == 0 || (err = container_open(&container, error)))
         return err;
     err = container_sandbox(&container, &sandbox, error);
-    return err == -ENXIO ? attach_again(&container, &record, error) : err;
+    /* A `detach` may have come since the record was read. It ends both in one step. */
+    if (err == -ENXIO)
+        return record_exists(SHELF_ATTACHED, id) ? attach_again(&container, &record, error) : 0;
+    if (err)
+        return err;
+    /* Only a restart policy can change while it runs; and an upgrade may now hold what was weak. */
+    return json_get_flag(sandbox, "weak") || container_has_restart_policy(&container)
+               ? attach_review(&container, &record, error)
+               : 0;
 }
 
 static void try_again_later(struct engine *engine)
@@ -150,7 +165,8 @@ static void review_records(struct engine *engine)
 /* Lines that are no event, such as the HTTP header's, do not parse. */
 static void handle_line(struct engine *engine, const char *line, size_t len)
 {
-    static const char *const actions[] = {"start", "restart", "restore", "destroy", "remove"};
+    static const char *const actions[] = {"start",  "restart", "restore",
+                                          "update", "destroy", "remove"};
     AUTO_JSON json_object *event = json_parse(line, len);
     const char *action = json_get_text(event, "Action");
     const char *id = json_get_text(json_get(event, "Actor", json_type_object), "ID");

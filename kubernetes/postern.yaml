@@ -44,6 +44,34 @@ spec:
         - {key: postern/required, operator: Exists}
         - {key: postern/required, operator: NotIn, values: ["false"]}
 ---
+# In any namespace, forgetting the RuntimeClass must not leave a pod with a policy unconfined.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: postern-named}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - name: unconfined
+      expression: "object.spec.?runtimeClassName.orValue('') != 'postern'"
+  validations:
+    - expression: >-
+        !has(object.metadata.annotations) ||
+        !object.metadata.annotations.exists(key, key.startsWith('postern/allow'))
+      message: "a pod with the annotation postern/allow needs runtimeClassName: postern"
+    - expression: >-
+        (object.spec.containers + object.spec.?initContainers.orValue([])).all(each,
+          !has(each.env) || !each.env.exists(variable, variable.name == 'AGENT_ALLOWED_EGRESS' &&
+            (has(variable.valueFrom) || variable.?value.orValue('') != '')))
+      message: "a pod with AGENT_ALLOWED_EGRESS needs runtimeClassName: postern"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: postern-named}
+spec: {policyName: postern-named, validationActions: [Deny]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: postern, namespace: postern}
@@ -105,7 +133,7 @@ spec:
       terminationGracePeriodSeconds: 5
       containers:
         - name: postern
-          image: localhost/postern:0.2.0
+          image: localhost/postern:0.3.0
           securityContext: {privileged: true}
           env:
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -119,7 +147,7 @@ spec:
             - {name: metrics, mountPath: /metrics}
         # What listens on the network has no privilege.
         - name: metrics
-          image: localhost/postern:0.2.0
+          image: localhost/postern:0.3.0
           command: [httpd, -f, -p, "9469", -h, /metrics, -c, /etc/httpd.conf]
           ports: [{name: metrics, containerPort: 9469}]
           securityContext:

@@ -32,23 +32,28 @@ static uint32_t found_for(const struct trial *trial, const char *chain)
         .found;
 }
 
+/* A name can be deleted under it, and its heir is then in the page as it is now. */
 static void weigh_grant(struct trial *trial, const struct kernel *kernel, uint64_t owner)
 {
     struct grant grant;
     char chain[CHAIN_SIZE];
 
-    for (size_t slot = 0; slot < (size_t)GRANT_PAGES * GRANT_SLOTS; slot++) {
+    for (size_t slot = 0, step = 0; slot < (size_t)ADDRESS_SLOTS && step < (size_t)SLOT_STEPS_MAX;
+         step++) {
         struct grant_key key = {grant_page_owner(owner, slot / GRANT_SLOTS), trial->attempt.addr};
         size_t i = slot % GRANT_SLOTS;
 
-        if ((i == 0 && bpf_map_lookup_elem(kernel->grants, &key, &grant)) ||
-            !grant.slots[i].name_id)
+        if (bpf_map_lookup_elem(kernel->grants, &key, &grant) || !grant.slots[i].name_id)
             return;
-        if (kernel_read_chain(kernel, owner, grant.slots[i].name_id, chain) &&
-            evidence_add(
+        if (!kernel_read_chain(kernel, owner, grant.slots[i].name_id, chain))
+            continue;
+        if (evidence_add(
                 &trial->evidence, &trial->attempt,
                 &(struct fact){.found = found_for(trial, chain), .guard = grant.guards[i]}))
             chain_next(chain, trial->event->name);
+        if (i + 1 < GRANT_SLOTS && !grant.slots[i + 1].name_id)
+            return;
+        slot++;
     }
 }
 

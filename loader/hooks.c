@@ -5,7 +5,7 @@
 #define PROGRAMS_PER_HOOK_MAX 64 /* the kernel's limit */
 
 /* A descriptor if the program is Postern's, of whatever version; else -ENOENT. */
-static int open_if_ours(uint32_t id)
+static int open_if_ours(uint32_t id, enum hook hook)
 {
     struct bpf_prog_info info = {0};
     uint32_t len = sizeof(info);
@@ -13,31 +13,42 @@ static int open_if_ours(uint32_t id)
 
     if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &len) < 0)
         return -errno;
-    return text_starts_with(info.name, "postern_") ? take_fd(&fd) : -ENOENT;
+    return text_starts_with(info.name, hook < HOOK_COUNT ? "postern_" : "posternx_") ? take_fd(&fd)
+                                                                                     : -ENOENT;
 }
 
 /* Postern's program on this hook of the cgroup itself, or -ENOENT. */
-static int find_attached(int cgroup, int attach_type)
+static int find_attached(const struct kernel *kernel, int cgroup, enum hook hook)
 {
     uint32_t ids[PROGRAMS_PER_HOOK_MAX], count = COUNT(ids);
-    int found = bpf_prog_query(cgroup, attach_type, 0, NULL, ids, &count);
+    int found = bpf_prog_query(cgroup, kernel->programs[hook].attach_type, 0, NULL, ids, &count);
 
     if (found < 0)
         return found;
     found = -ENOENT;
     for (uint32_t i = 0; i < count && found == -ENOENT; i++)
-        found = open_if_ours(ids[i]);
+        found = open_if_ours(ids[i], hook);
     return found;
+}
+
+static uint32_t id_of(int program)
+{
+    struct bpf_prog_info info = {0};
+    uint32_t len = sizeof(info);
+
+    return bpf_obj_get_info_by_fd(program, &info, &len) < 0 ? 0 : info.id;
 }
 
 static int attach(const struct kernel *kernel, int cgroup, enum hook hook)
 {
     int type = kernel->programs[hook].attach_type;
-    AUTO_FD int old = find_attached(cgroup, type);
+    AUTO_FD int old = find_attached(kernel, cgroup, hook);
     LIBBPF_OPTS(bpf_prog_attach_opts, options, .flags = BPF_F_ALLOW_MULTI);
 
     if (old < 0 && old != -ENOENT)
         return old;
+    if (old >= 0 && id_of(old) == id_of(kernel->programs[hook].fd))
+        return 0;
     if (old >= 0) {
         options.flags |= BPF_F_REPLACE;
         options.replace_prog_fd = old;
@@ -85,22 +96,38 @@ int hooks_attach(const struct kernel *kernel, int cgroup, bool own_netns,
 bool hooks_are_whole(const struct kernel *kernel, int cgroup)
 {
     for (int hook = 0; hook < HOOK_COUNT; hook++) {
-        AUTO_FD int fd = find_attached(cgroup, kernel->programs[hook].attach_type);
+        AUTO_FD int fd = find_attached(kernel, cgroup, hook);
 
-        if (fd < 0 && !is_optional(hook) && hook != HOOK_INGRESS)
+        if (fd < 0 && !is_optional(hook) && hook != HOOK_INGRESS && hook != HOOK_DEVICE)
             return false;
     }
     return true;
 }
 
+static int detach(const struct kernel *kernel, int cgroup, enum hook hook)
+{
+    AUTO_FD int fd = find_attached(kernel, cgroup, hook);
+    int err = fd < 0 ? fd : bpf_prog_detach2(fd, cgroup, kernel->programs[hook].attach_type);
+
+    return err == -ENOENT ? 0 : err;
+}
+
+int hooks_attach_hold(const struct kernel *kernel, int cgroup)
+{
+    return attach(kernel, cgroup, PROGRAM_HOLD);
+}
+
+int hooks_detach_hold(const struct kernel *kernel, int cgroup)
+{
+    return detach(kernel, cgroup, PROGRAM_HOLD);
+}
+
 int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id)
 {
     for (int hook = HOOK_COUNT - 1; hook >= 0; hook--) {
-        int type = kernel->programs[hook].attach_type;
-        AUTO_FD int fd = find_attached(cgroup, type);
-        int err = fd < 0 ? fd : bpf_prog_detach2(fd, cgroup, type);
+        int err = detach(kernel, cgroup, hook);
 
-        if (err && err != -ENOENT)
+        if (err)
             return err;
     }
     /* Storage survives the programs. */

@@ -28,8 +28,7 @@ static int load(struct postern_bpf *skeleton, struct error *error)
                     "CAP_NET_ADMIN and CAP_PERFMON, outside any user namespace");
     if (err)
         return fail_errno(error, err,
-                          "the kernel refuses the BPF programs; Postern needs Linux "
-                          "5.18 or later with CONFIG_BPF_SYSCALL and CONFIG_CGROUP_BPF");
+                          "the kernel refuses the BPF programs; Postern needs " KERNEL_NEEDED);
     return 0;
 }
 
@@ -42,12 +41,12 @@ static bool keep_maps(struct kernel *kernel, const struct postern_bpf *from)
     return KEEP(sandboxes) && KEEP(address_rules) && KEEP(name_rules) && KEEP(more_rules) &&
            KEEP(tallies) && KEEP(grants) && KEEP(names) && KEEP(flows) && KEEP(totals) &&
            KEEP(events) && KEEP(limits) && KEEP(meters) && KEEP(rows) && KEEP(row_numbers) &&
-           KEEP(turns) && KEEP(purposes);
+           KEEP(turns) && KEEP(purposes) && KEEP(guarded) && KEEP(holds) && KEEP(tap_majors);
 }
 
 static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
 {
-    const struct bpf_program *programs[HOOK_COUNT] = {
+    const struct bpf_program *programs[PROGRAM_COUNT] = {
         [HOOK_GETPEERNAME4] = from->progs.postern_getpeername4,
         [HOOK_GETPEERNAME6] = from->progs.postern_getpeername6,
         [HOOK_RECVMSG4] = from->progs.postern_recvmsg4,
@@ -61,9 +60,13 @@ static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
         [HOOK_CONNECT6] = from->progs.postern_connect6,
         [HOOK_SENDMSG4] = from->progs.postern_sendmsg4,
         [HOOK_SENDMSG6] = from->progs.postern_sendmsg6,
+        [HOOK_DEVICE] = from->progs.postern_device,
+        [PROGRAM_LEAVE] = from->progs.posternx_leave,
+        [PROGRAM_ARRIVE] = from->progs.posternx_arrive,
+        [PROGRAM_HOLD] = from->progs.posternx_hold,
     };
 
-    for (int hook = 0; hook < HOOK_COUNT; hook++) {
+    for (int hook = 0; hook < PROGRAM_COUNT; hook++) {
         int fd = COPY(bpf_program__fd(programs[hook]));
 
         if (fd < 0)

@@ -11,7 +11,8 @@ enum hook {
     HOOK_RECVMSG4,
     HOOK_RECVMSG6,
     HOOK_INGRESS, /* it only counts */
-    HOOK_EGRESS,  /* before those that write marks, in a form that an older one might misread */
+    HOOK_DEVICE,
+    HOOK_EGRESS, /* before those that write marks, in a form that an older one might misread */
     HOOK_CONNECT4,
     HOOK_CONNECT6,
     HOOK_SENDMSG4,
@@ -19,16 +20,27 @@ enum hook {
     HOOK_BIND4, /* these two only where the network namespace is shared */
     HOOK_BIND6,
     HOOK_SOCKET, /* last: it vouches for a socket, trusting the others to see all that it does */
-    HOOK_COUNT,
+    /* The programs that go elsewhere than on a sandbox's cgroup. */
+    PROGRAM_LEAVE,
+    PROGRAM_ARRIVE,
+    PROGRAM_HOLD,
+    PROGRAM_COUNT,
 };
+
+#define HOOK_COUNT PROGRAM_LEAVE
+
+/* Socket hooks got bpf_set_retval() in this version. */
+#define KERNEL_NEEDED                                                                              \
+    "Linux 6.1 or later, with CONFIG_CGROUP_BPF and CONFIG_DEBUG_INFO_BTF, and without "           \
+    "lockdown=confidentiality"
 
 struct kernel {
     int sandboxes, address_rules, name_rules, more_rules, tallies, grants, names, flows, totals,
-        events, limits, meters, rows, row_numbers, turns, purposes;
+        events, limits, meters, rows, row_numbers, turns, purposes, guarded, holds, tap_majors;
     struct {
         int fd;
         int attach_type;
-    } programs[HOOK_COUNT];
+    } programs[PROGRAM_COUNT];
     struct postern_bpf *unloaded; /* until kernel_load() */
 };
 

@@ -57,6 +57,17 @@ int netns_socket(int netns, int family, int type, int protocol)
     return fd;
 }
 
+int netns_call(int netns, int (*call)(void *arg), void *arg)
+{
+    int result = enter(netns);
+
+    if (result)
+        return result;
+    result = call(arg);
+    leave();
+    return result;
+}
+
 int netns_cookie(int netns, uint64_t *cookie)
 {
     AUTO_FD int fd = netns_socket(netns, AF_INET, SOCK_DGRAM, 0);

@@ -15,6 +15,9 @@ struct dns_sockets {
 int netns_of_socket(int socket);
 int netns_socket(int netns, int family, int type, int protocol);
 
+/* Returns what `call` does, which runs in that namespace. */
+int netns_call(int netns, int (*call)(void *arg), void *arg);
+
 /* The kernel's name for a namespace, never used again for another. */
 int netns_cookie(int netns, uint64_t *cookie);
 /* Whether it is the daemon's or init's, whose loopback holds the host's services. */

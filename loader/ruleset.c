@@ -221,7 +221,7 @@ void ruleset_configure(const struct ruleset *ruleset, struct sandbox_config *con
     config->flags = (ruleset->policy.denies_names ? 0 : CONFIG_DENIES_NO_NAME) |
                     (ruleset->policy.is_bounded ? CONFIG_BOUNDED : 0) |
                     (ruleset->policy.has_limits ? CONFIG_LIMITED : 0) |
-                    (ruleset->policy.forces_names ? CONFIG_WATCHED : 0);
+                    (ruleset->policy.brokers_names ? CONFIG_BROKERS_NAMES : 0);
     config->total_limits =
         (uint8_t)limits_gather(&ruleset->policy, &(struct limits){0}, &(struct error){""});
     config->has_hosts = ruleset->hosts.count > 0;

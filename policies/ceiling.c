@@ -1,15 +1,24 @@
 #include "policies/ceiling.h"
 
+#include <sys/param.h>
+
 #include "policies/index.h"
 #include "policies/limits.h"
 #include "policies/paths.h"
+
+#define STEP_BYTES 64
 
 struct search {
     const struct policy *ceiling;
     const struct rule *rule;
     enum rule_kind kind;
+    bool ignores_star; /* one that is for all requests */
     bool covered;
     bool is_listed; /* the ceiling opens its hosts to names on every port too */
+    bool is_named;  /* an entry other than `*` has its hosts and ports, for whatever requests */
+    size_t steps;
+    rule_visitor *visit; /* each cover; or NULL */
+    void *context;
 };
 
 /* `above` matches one host of the rule, as chosen by find_cover(). Does it match the others? */
@@ -41,12 +50,17 @@ static bool covers_flags(const struct rule *above, const struct rule *rule)
             (!rule->is_proxy || !rule->name || above->is_proxy || above->unchecked));
 }
 
-static bool covers_requests(const struct rule *above, const struct rule *rule)
+bool methods_cover(unsigned above, unsigned below)
 {
     unsigned reading = METHOD_GET | METHOD_HEAD | METHOD_OPTIONS | METHOD_POST;
-    unsigned methods = above->methods | ((above->methods & reading) == reading ? METHOD_READ : 0);
+    unsigned methods = above | ((above & reading) == reading ? METHOD_READ : 0);
 
-    return (!above->methods || (rule->methods && !(rule->methods & ~methods))) &&
+    return !above || (below && !(below & ~methods));
+}
+
+static bool covers_requests(const struct rule *above, const struct rule *rule)
+{
+    return methods_cover(above->methods, rule->methods) &&
            (!above->path || (rule->path && path_covers(above->path, rule->path)));
 }
 
@@ -55,22 +69,39 @@ static bool outlasts(const struct rule *above, const struct rule *rule)
     return !above->deadline_ns || (rule->deadline_ns && rule->deadline_ns <= above->deadline_ns);
 }
 
+/* A star in a path may be tried at each place of the other. */
+static size_t steps_to_compare(const struct rule *above, const struct rule *rule)
+{
+    if (!above->path || !rule->path)
+        return 1;
+    return 1 +
+           strlen(above->path) * (strchr(above->path, '*') ? strlen(rule->path) : 1) / STEP_BYTES;
+}
+
 static void try_cover(const struct rule *above, void *context)
 {
     struct search *search = context;
 
-    if (above->deny || !covers_hosts(search, above))
+    search->steps += steps_to_compare(above, search->rule);
+    if (above->deny || !covers_hosts(search, above) ||
+        (search->ignores_star && above->kind == RULE_ANY && !rule_is_for_requests(above)))
         return;
-    search->covered |= covers_ports(above, search->rule) && covers_flags(above, search->rule) &&
-                       covers_requests(above, search->rule) && outlasts(above, search->rule);
+    bool covers = covers_ports(above, search->rule) && covers_flags(above, search->rule) &&
+                  covers_requests(above, search->rule) && outlasts(above, search->rule);
+
+    if (covers && search->visit)
+        search->visit(above, search->context);
+    search->covered |= covers;
+    search->is_named |= above->kind != RULE_ANY && covers_ports(above, search->rule) &&
+                        outlasts(above, search->rule);
     search->is_listed |= above->kind != RULE_ANY || above->protocols == PROTOCOL_ALL;
 }
 
 /* A pattern is looked up as if it were a name: only a star of the ceiling matches its stars. */
-static struct search find_cover(const struct policy *ceiling, const struct rule *rule,
-                                enum rule_kind kind)
+static struct search run_search(struct search search)
 {
-    struct search search = {.ceiling = ceiling, .rule = rule, .kind = kind};
+    const struct rule *rule = search.rule;
+    enum rule_kind kind = search.kind;
     char pattern[RULE_TEXT_SIZE] = "*";
 
     if (kind == RULE_SUBDOMAINS || kind == RULE_GLOB)
@@ -79,10 +110,25 @@ static struct search find_cover(const struct policy *ceiling, const struct rule 
         text_copy(pattern, sizeof(pattern), rule->name);
 
     if (kind == RULE_ADDRESS)
-        index_visit_address(ceiling, &rule->addr, try_cover, &search);
+        index_visit_address(search.ceiling, &rule->addr, try_cover, &search);
     else
-        index_visit_name(ceiling, pattern, try_cover, &search);
+        index_visit_name(search.ceiling, pattern, try_cover, &search);
     return search;
+}
+
+static struct search find_cover(const struct policy *ceiling, const struct rule *rule,
+                                enum rule_kind kind)
+{
+    return run_search((struct search){.ceiling = ceiling, .rule = rule, .kind = kind});
+}
+
+size_t policy_each_cover(const struct policy *ceiling, const struct rule *rule, rule_visitor *visit,
+                         void *context)
+{
+    struct search search = {
+        .ceiling = ceiling, .rule = rule, .kind = rule->kind, .visit = visit, .context = context};
+
+    return run_search(search).steps;
 }
 
 bool policy_covers(const struct policy *ceiling, const struct rule *rule)
@@ -133,14 +179,46 @@ static struct rule standalone(const struct policy *policy, size_t index)
     return rule;
 }
 
-/* With `has_names`, an address entry must not open its addresses to them either. */
-static bool is_within(const struct rule *rule, bool has_names, const struct policy *other)
+/* The range that holds the ports of some of a policy's entries. */
+struct span {
+    uint16_t min, max; /* `max` is 0 if there is none */
+};
+
+/* Of the entries for names, or else of the others, that give an enum found bit. */
+static struct span span_of(const struct policy *policy, bool of_names, uint32_t found)
+{
+    struct span span = {.min = UINT16_MAX};
+
+    for (size_t i = 0; i < policy->count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (!rule_is_setting(rule) && !rule->name != of_names && (rule_found(rule) & found))
+            span = (struct span){MIN(span.min, rule->port_min), MAX(span.max, rule->port_max)};
+    }
+    return span;
+}
+
+static bool span_meets(struct span span, const struct rule *rule)
+{
+    return span.max && span.min <= rule->port_max && span.max >= rule->port_min;
+}
+
+/*
+ * With `has_names`, an address entry must not open its addresses to them either. `held` is where
+ * `other` has request rules for names, to which its `*` gives way.
+ */
+static bool is_within(const struct rule *rule, bool has_names, struct span held,
+                      const struct policy *other)
 {
     bool is_metadata = rule->prefix_bits == 128 && addr_is_metadata(&rule->addr);
 
     if (rule->kind == RULE_AUDIT || (other->audit && !is_metadata))
         return other->audit;
-    struct search cover = find_cover(other, rule, rule->kind);
+    struct search cover =
+        run_search((struct search){.ceiling = other,
+                                   .rule = rule,
+                                   .kind = rule->kind,
+                                   .ignores_star = rule->name && span_meets(held, rule)});
 
     return cover.covered && (cover.is_listed || rule->kind != RULE_ADDRESS || !has_names);
 }
@@ -149,11 +227,13 @@ void policy_add_restrictions(struct policy *to, const struct policy *from, const
 {
     struct rule limit = limit_alone(from, rule), force = rule_force_alone(rule);
 
+    if (!rule_restricts(rule))
+        return;
     if (rule->upload)
         policy_add(to, &limit);
     if (rule->inspects || rule->is_proxy)
         policy_add(to, &force);
-    else if (rule->deny && !rule->upload)
+    else if (!rule->upload)
         policy_add(to, rule);
 }
 
@@ -161,13 +241,15 @@ void policy_add_restrictions(struct policy *to, const struct policy *from, const
 static void add_within(struct policy *both, const struct policy *policy, const struct policy *other)
 {
     bool has_names = allows_names(policy) || allows_names(other);
+    struct span held = span_of(other, true, FOUND_REQUESTS);
 
     for (size_t i = 0; i < policy->count; i++) {
         struct rule rule = standalone(policy, i);
         bool would_grow = policy_rule_kind(both, &rule) != rule.kind;
 
-        if (rule.kind != RULE_BARE_SUBTREE && (rule.deny || rule.kind == RULE_BROKER ||
-                                               (!would_grow && is_within(&rule, has_names, other))))
+        if (rule.kind != RULE_BARE_SUBTREE &&
+            (rule.deny || rule.kind == RULE_BROKER ||
+             (!would_grow && is_within(&rule, has_names, held, other))))
             policy_add(both, both->bare_subtree ? &policy->rules[i] : &rule);
         else
             policy_add_restrictions(both, policy, &rule);
@@ -202,16 +284,39 @@ static bool has_denial(const struct policy *policy, const struct rule *denial)
     return false;
 }
 
+/*
+ * A name's request rule holds inside a listed network, and an address's beside a listed name. So to
+ * lose one can widen. For each of `other` that `policy` may have lost so, this adds a denial.
+ */
+static void add_lost_holds(struct policy *to, const struct policy *policy,
+                           const struct policy *other)
+{
+    struct span names = span_of(policy, true, FOUND_WHOLE | FOUND_REQUESTS),
+                others = span_of(policy, false, FOUND_WHOLE | FOUND_REQUESTS);
+
+    for (size_t i = 0; other->uses_broker && i < other->count; i++) {
+        struct rule rule = standalone(other, i), denial = rule_force_alone(&rule);
+
+        denial.inspects = false;
+        denial.protocols = rule.port_min ? PROTOCOL_TCP | PROTOCOL_UDP : PROTOCOL_ALL;
+        if ((rule_found(&rule) & FOUND_OWN_REQUESTS) &&
+            span_meets(rule.name ? others : names, &rule) &&
+            !find_cover(policy, &rule, rule.kind).is_named)
+            policy_add(to, &denial);
+    }
+}
+
 struct policy policy_excess(const struct policy *policy, const struct policy *other)
 {
     AUTO_POLICY struct policy restrictions = {0};
     struct policy excess = {0};
     bool has_names = allows_names(policy);
+    struct span held = span_of(other, true, FOUND_REQUESTS);
 
     for (size_t i = 0; i < policy->count; i++) {
         struct rule rule = standalone(policy, i);
 
-        if (!rule.deny && !rule_is_setting(&rule) && !is_within(&rule, has_names, other))
+        if (!rule.deny && !rule_is_setting(&rule) && !is_within(&rule, has_names, held, other))
             policy_add(&excess, &rule);
     }
     for (size_t i = 0; i < other->count; i++) {
@@ -219,6 +324,7 @@ struct policy policy_excess(const struct policy *policy, const struct policy *ot
 
         policy_add_restrictions(&restrictions, other, &rule);
     }
+    add_lost_holds(&restrictions, policy, other);
     for (size_t i = 0; i < restrictions.count; i++)
         if (!has_denial(policy, &restrictions.rules[i]))
             policy_add(&excess, &restrictions.rules[i]);
@@ -243,6 +349,7 @@ bool policy_is_within(const struct policy *policy, const struct policy *other)
 
 void policy_cut_to(struct policy *policy, const struct policy *other)
 {
+    AUTO_POLICY struct policy lost = {0};
     struct policy both = {0};
 
     if (!has_excess(policy, other))
@@ -252,6 +359,10 @@ void policy_cut_to(struct policy *policy, const struct policy *other)
             policy_add(&both, &policy->rules[i]);
     add_within(&both, policy, other);
     add_within(&both, other, policy);
+    policy_seal(&both);
+    add_lost_holds(&lost, &both, policy);
+    add_lost_holds(&lost, &both, other);
+    policy_add_all(&both, &lost);
     policy_seal(&both);
     policy_free(policy);
     *policy = both;

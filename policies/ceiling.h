@@ -1,7 +1,7 @@
 /* Whether one sealed policy stays within another. */
 #pragma once
 
-#include "policies/policy.h"
+#include "policies/index.h"
 
 /*
  * Fails, naming the entry, unless one ceiling entry covers each allow entry; refuses audit.
@@ -17,6 +17,11 @@ void policy_add_restrictions(struct policy *to, const struct policy *from, const
 
 /* Whether one of its entries covers a rule for names, whose kind is the one that it acts as. */
 bool policy_covers(const struct policy *ceiling, const struct rule *rule);
+/* Visits each entry that does. Returns the work done: about one step for each entry tried. */
+size_t policy_each_cover(const struct policy *ceiling, const struct rule *rule, rule_visitor *visit,
+                         void *context);
+/* Of two sets of enum method bits, where 0 is any method. */
+bool methods_cover(unsigned above, unsigned below);
 
 /*
  * Where `policy` is wider than `other`: its allow entries that no one entry of `other` covers, and

@@ -3,6 +3,8 @@
 
 #include <ctype.h>
 
+#include "policies/index.h"
+
 #define LIMIT_BYTES_MAX (1ULL << 50)
 
 static const struct scheme {
@@ -123,8 +125,8 @@ static int parse_ports(char *text, struct rule *rule, struct error *error)
                     "not a port; write a number from 1 to 65535, as in :443, :443/tcp or "
                     ":8000-8100");
     if (rule->port_min > rule->port_max)
-        return fail(error, -EINVAL, "the port range runs backwards; write :%u-%u", rule->port_max,
-                    rule->port_min);
+        return fail(error, -EINVAL, "the port range runs backwards; write :%u-%u for those ports",
+                    rule->port_max, rule->port_min);
     return 0;
 }
 
@@ -175,7 +177,33 @@ static int apply_scheme(const char *scheme, struct rule *rule, struct error *err
             return 0;
         }
     }
-    return fail(error, -EINVAL, "no port is known for this kind of URL; write HOST:PORT");
+    return fail(error, -EINVAL, "no port is known for this kind of URL; write HOST:PORT/%s",
+                rule->protocols == PROTOCOL_UDP ? "udp" : "tcp");
+}
+
+static int check_notation(const char *path, struct error *error)
+{
+    for (size_t at = 0; path[at] && path[at] != '?'; at++)
+        if (path_has_notation_at(path, at))
+            return fail(error, -EINVAL,
+                        "the '%c' of a placeholder or a regular expression would match only "
+                        "itself; write * within one segment and ** for any number of them, or "
+                        "%%%02X for that character",
+                        path[at], path[at]);
+    return 0;
+}
+
+/* A path covers all below it, so a `**` at its end says nothing more. */
+static int settle_stars(char *normal, struct error *error)
+{
+    for (const char *stars = normal; (stars = strstr(stars, "**")); stars += strlen("**"))
+        if (stars[-1] != '/' || (stars[2] && stars[2] != '/'))
+            return fail(error, -EINVAL,
+                        "** stands for whole segments; put it between slashes, or write one * "
+                        "within a segment");
+    while (cut_suffix(normal, "/**"))
+        continue;
+    return 0;
 }
 
 /* `typed` is the same text in the letter case that it had. */
@@ -185,22 +213,29 @@ static int parse_path(const char *lower, const char *typed, struct entry *entry,
     char normal[PATH_NORMAL_SIZE(ENTRY_LEN_MAX)];
     size_t len = strlen(lower);
 
+    if (entry->is_typed && check_notation(lower, error))
+        return -EINVAL;
     if (strchr(lower, '?'))
-        return fail(error, -EINVAL, "a query cannot be enforced; remove it");
+        return fail(error, -EINVAL,
+                    "a query cannot be enforced; without it, the entry would be for every query, "
+                    "and in a path only * and ** are wildcards");
     if (strchr(lower, '+'))
         return fail(error, -EINVAL,
-                    "not a flag; see postern-policy(5), or write %%2B for a plus in a path");
-    if (strstr(lower, "**"))
-        return fail(error, -EINVAL,
-                    "a path covers all below it already; remove the ** and what follows");
+                    "not a flag; see postern-policy(5), or in a path write %%2B for a plus, and * "
+                    "for any text");
     const char *doubt =
         path_normalise(typed, len - (len > 0 && lower[len - 1] == '/'), true, normal);
 
     if (doubt || strstr(lower, "//"))
-        return fail(error, -EINVAL, "the path has %s, as no allowed request has; remove that",
+        return fail(error, -EINVAL,
+                    "the path has %s, as no allowed request has; write it as its server reads it, "
+                    "with * for any text",
                     doubt ?: "a doubled slash");
-    if (!text_copy(entry->path, sizeof(entry->path), normal))
-        return fail(error, -EINVAL, "the path has more than %d characters; cut it at a slash",
+    if (settle_stars(normal, error))
+        return -EINVAL;
+    if ((entry->is_typed && !path_format(normal, entry->path)) ||
+        !text_copy(entry->path, sizeof(entry->path), normal))
+        return fail(error, -EINVAL, "the path has more than %d characters; no entry can hold it",
                     RULE_PATH_LEN_MAX);
     entry->rule.path = normal[0] ? entry->path : NULL;
     return 0;
@@ -213,7 +248,6 @@ static int parse_url(const char *scheme, char *rest, const char *typed, struct e
     size_t bracketed = rest[0] == '[' ? strcspn(rest, "]") : 0;
     size_t authority_len = bracketed + strcspn(rest + bracketed, "/?");
     bool is_web = text_starts_with(scheme, "http") || text_starts_with(scheme, "ws");
-    char text[RULE_TEXT_SIZE];
     bool has_path = rest[authority_len] && strcmp(rest + authority_len, "/") != 0;
     int r = is_web ? parse_path(rest + authority_len, typed + authority_len, entry, error) : 0;
 
@@ -228,14 +262,17 @@ static int parse_url(const char *scheme, char *rest, const char *typed, struct e
         rule->protocols = PROTOCOL_TCP;
     else if (r == 0)
         r = apply_scheme(scheme, rule, error);
+    if (strcmp(scheme, "https") == 0 || strcmp(scheme, "wss") == 0)
+        rule_deny_http3(rule);
     /* It was meant as a network, and would deny next to nothing. */
     if (r == 0 && rule->path && rule->kind == RULE_ADDRESS && !bracketed &&
         parse_number(rule->path + 1, 32, &(uint64_t){0}) == 0)
-        return fail(error, -EINVAL, "a URL takes one address, and no network; write NETWORK:PORT");
-    if (r == 0 && has_path && !is_web)
         return fail(error, -EINVAL,
-                    "only HTTP's paths can be enforced; write %s for the whole host",
-                    rule_format(rule, text));
+                    "a URL takes one address, and no network; write NETWORK:PORT/tcp");
+    if (r == 0 && has_path && !is_web)
+        return fail(
+            error, -EINVAL,
+            "only HTTP's paths can be enforced; without it, the entry would be for the whole host");
     return r;
 }
 
@@ -247,14 +284,17 @@ static int settle_for_broker(struct rule *rule, bool any_port, struct error *err
     if (!is_for_requests && !rule_forces(rule))
         return 0;
     if (rule->protocols == PROTOCOL_UDP || rule->unchecked)
-        return fail(error, -EINVAL, "the broker checks every name, and takes TCP alone; remove %s",
+        return fail(error, -EINVAL,
+                    "the broker checks every name, and takes TCP alone; its rules cannot have %s",
                     rule->unchecked ? "+unchecked" : "/udp");
     if (rule->is_proxy &&
         (!rule->port_min || is_for_requests || rule->inspects || rule->kind == RULE_ANY))
         return fail(error, -EINVAL,
                     "write a proxy as HOST:PORT+proxy, and its hosts as entries of their own");
     if (rule->deny && (rule->methods & METHOD_READ))
-        return fail(error, -EINVAL, "a denial takes no +read; name the methods, as in +get+head");
+        return fail(error, -EINVAL,
+                    "a denial takes no +read; name the methods, which are +get+head+options, and "
+                    "+post for git's fetch");
     if (rule->deny &&
         is_for_requests + (rule->upload != 0) + (rule->inspects || rule->is_proxy) > 1)
         return fail(error, -EINVAL, "a denial does one thing; write an entry for each");
@@ -278,6 +318,21 @@ static int parse_target(char *text, const char *typed, struct entry *entry, stru
     return parse_host_and_ports(text, entry, error);
 }
 
+/* This comes last, so that both entries of its advice have the ports and flags that were typed. */
+static int check_host_bits(const struct rule *rule, struct error *error)
+{
+    struct rule network = *rule, host = *rule;
+    char network_text[RULE_TEXT_SIZE], host_text[RULE_TEXT_SIZE];
+
+    network.addr = prefix_of(&rule->addr, rule->prefix_bits);
+    host.prefix_bits = 128;
+    if (addr_equal(&network.addr, &rule->addr))
+        return 0;
+    return fail(error, -EINVAL,
+                "host bits are set; write %s for the network, or %s for one address",
+                rule_format(&network, network_text), rule_format(&host, host_text));
+}
+
 static int parse_rule(char *text, const char *typed, struct entry *entry, struct error *error)
 {
     struct rule *rule = &entry->rule;
@@ -295,14 +350,26 @@ static int parse_rule(char *text, const char *typed, struct entry *entry, struct
         return r;
     if (rule->kind == RULE_ANY && rule->deny && rule->protocols == PROTOCOL_ALL && !rule->upload)
         return fail(error, -EINVAL,
-                    "this would cancel every other entry; remove it, since all that is not "
-                    "listed is denied");
+                    "this would cancel every other entry; all that is not listed is denied, so "
+                    "a policy with no entries denies everything");
     if (!rule->name) /* the flags lift checks that only names are under */
         rule->allow_private = rule->unchecked = false;
-    return 0;
+    return rule->kind == RULE_ADDRESS ? check_host_bits(rule, error) : 0;
 }
 
-int entry_parse(const char *text, size_t len, struct entry *entry, struct error *error)
+/* The one entry that holds a blank is `example.com:443 tcp`: see tokens_next(). */
+static void join_protocol(char *text)
+{
+    char *blank = text + strcspn(text, " \t");
+    const char *protocol = blank + strspn(blank, " \t");
+
+    if (blank == protocol || (strcmp(protocol, "tcp") != 0 && strcmp(protocol, "udp") != 0))
+        return;
+    *blank = '/';
+    memmove(blank + 1, protocol, strlen(protocol) + 1);
+}
+
+static int parse(const char *text, size_t len, struct entry *entry, struct error *error)
 {
     char lower[ENTRY_LEN_MAX + 1];
 
@@ -313,6 +380,7 @@ int entry_parse(const char *text, size_t len, struct entry *entry, struct error 
     for (size_t i = 0; i < len; i++)
         lower[i] = isascii(text[i]) ? (char)tolower(text[i]) : text[i];
     lower[len] = '\0';
+    join_protocol(lower);
 
     entry->rule = (struct rule){.protocols = PROTOCOL_ALL, .port_max = UINT16_MAX};
     char *setting = lower + (lower[0] == '!');
@@ -327,4 +395,16 @@ int entry_parse(const char *text, size_t len, struct entry *entry, struct error 
         !strstr(lower, "://"))
         return parse_setting(lower, &entry->rule, error);
     return parse_rule(lower, text, entry, error);
+}
+
+int entry_parse(const char *text, size_t len, struct entry *entry, struct error *error)
+{
+    entry->is_typed = false;
+    return parse(text, len, entry, error);
+}
+
+int entry_parse_typed(const char *text, size_t len, struct entry *entry, struct error *error)
+{
+    entry->is_typed = true;
+    return parse(text, len, entry, error);
 }

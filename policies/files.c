@@ -65,6 +65,8 @@ int policy_files_list(struct texts *files, struct error *error)
     add(files, config.ceiling);
     add(files, config_build_file(&config));
     add(files, config.broker_ca_file);
+    add(files, PATH_RUNTIMES);
+    add(files, PATH_BUILDKIT);
     add(files, PATH_STATE);
     add(files, PATH_LIB);
     return err ?: add_directory(files, PATH_POLICIES, error) ?: add_directory(files, config.namespace_ceilings, error) ?: add_daemons(files, error);

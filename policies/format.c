@@ -1,6 +1,7 @@
 /* The normal form of a policy, which reads back as the same policy. */
 #include <inttypes.h>
 
+#include "policies/paths.h"
 #include "policies/policy.h"
 
 #define HOST_TEXT_SIZE (NAME_LEN_MAX + sizeof("*."))
@@ -102,10 +103,12 @@ const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE])
     char ports[PORTS_TEXT_SIZE];
     char flags[FLAGS_TEXT_SIZE];
     char limit[LIMIT_TEXT_SIZE] = "";
+    char path[RULE_PATH_LEN_MAX + 1];
 
     if (rule->upload)
         format_limit(rule, limit);
     format_host(rule, host);
+    path_format(rule->path ?: "", path);
     format_ports(rule, ports);
     format_flags(rule, flags);
     const char *scheme = shorten_for_broker(rule, ports);
@@ -114,7 +117,7 @@ const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE])
         snprintf(text, RULE_TEXT_SIZE, "%s%s", rule->is_firm ? "!" : "", limit + 1);
     else
         snprintf(text, RULE_TEXT_SIZE, "%s%s%s%s%s%s%s%s%s", rule->deny ? "!" : "", scheme, host,
-                 ports, rule->path ?: "", flags, rule->allow_private ? "+private" : "",
+                 ports, path, flags, rule->allow_private ? "+private" : "",
                  rule->unchecked ? "+unchecked" : "", limit);
     return text;
 }

@@ -18,6 +18,7 @@ static const char excluding_words[] =
 static const char heading_words[] =
     " allow allowed allowlist whitelist permit permitted hosts hostname hostnames domain domains "
     "egress ";
+static const char allowing_words[] = " allow allowed allowlist whitelist permit permitted ";
 static const char prose_words[] =
     " the for and or of to these this only my our all any list accept "
     "policy rules host port ports ";
@@ -26,7 +27,6 @@ static const char clash_words[] = " domain-suffix domain-keyword ip-cidr ip-cidr
 static const char dnsmasq_keys[] = " server address local ipset nftset rebind-domain-ok ";
 /* Where a hosts file sends the names that it blocks. */
 static const char void_addresses[] = " 0.0.0.0 :: ::0 255.255.255.255 ";
-static const char loopback_addresses[] = " 127.0.0.1 ::1 ";
 
 struct word {
     char text[WORD_SIZE]; /* cut short, which makes it none of the words above */
@@ -38,8 +38,11 @@ struct line {
     struct token whole;
     struct word first, second, last, lead;
     size_t count, bare_count;
+    size_t dotted_count; /* of the words after the first */
+    struct token latest;
     bool has_comma, has_denial, is_fence;
-    const char *refusal, *doubt; /* what one of its words, or two in a row, showed */
+    bool has_protocol, has_stray_protocol; /* as a word of its own: after a port, or elsewhere */
+    const char *refusal;                   /* what one of its words, or two in a row, showed */
 };
 
 /* How many lines so far began so. */
@@ -92,14 +95,18 @@ static void take_pair(struct line *line, const struct word *before, const struct
         line->refusal = "this reads as a denial in words, but would allow the host; " HOW_TO_DENY
                         ", or put a comma after a host of that name";
     else if (is_bare(word) && !is_bare(before) && is_one_of(word, protocol_words))
-        line->doubt = "the protocol is read as one more host, and narrows nothing; write "
-                      "HOST:PORT/tcp or HOST:PORT/udp";
+        line->has_stray_protocol = true;
 }
 
 static void take_word(struct line *line, const struct token *token)
 {
     struct word word = {.follows_comma = token->follows_comma && line->count > 0};
 
+    if (line->count > 0 && token_takes_protocol(&line->latest, token)) {
+        line->has_protocol = true;
+        return;
+    }
+    line->latest = *token;
     memcpy(word.text, token->text, token->len < WORD_SIZE ? token->len : WORD_SIZE - 1);
     if (line->count > 0)
         take_pair(line, &line->lead, &word);
@@ -110,6 +117,7 @@ static void take_word(struct line *line, const struct token *token)
     if (line->count < 2)
         *(line->count == 0 ? &line->first : &line->second) = word;
     line->last = word;
+    line->dotted_count += line->count > 0 && strchr(word.text, '.');
     line->count++;
     line->bare_count += is_bare(&word);
     line->has_comma |= word.follows_comma;
@@ -182,20 +190,28 @@ static const char *yaml_key(const struct line *line)
 }
 
 /* Whether the second word is a name, with no comma before it, as in a hosts file. */
-static bool is_hosts_line(const struct line *line, const char *addresses)
+static bool is_hosts_line(const struct line *line)
 {
     struct addr ignored;
 
-    return is_one_of(&line->first, addresses) && !line->has_comma && is_allowing(&line->second) &&
-           !strpbrk(line->second.text, ":*@/+") && addr_parse(line->second.text, &ignored);
+    return !line->has_comma && is_allowing(&line->second) && !strpbrk(line->second.text, ":*@/+") &&
+           addr_parse(line->second.text, &ignored);
+}
+
+static bool is_loopback_line(const struct line *line)
+{
+    struct addr addr;
+
+    return addr_parse(line->first.text, &addr) == 0 && addr_is_loopback(&addr) &&
+           is_hosts_line(line);
 }
 
 static const char *blocklist(const struct line *line, const struct seen *seen)
 {
-    if (is_hosts_line(line, void_addresses) ||
-        (is_hosts_line(line, loopback_addresses) && seen->loopbacks > 0))
+    if ((is_one_of(&line->first, void_addresses) && is_hosts_line(line)) ||
+        (is_loopback_line(line) && (seen->loopbacks > 0 || line->dotted_count > 0)))
         return "this is a blocklist in the form of a hosts file, and would allow what it "
-               "blocks; " HOW_TO_DENY;
+               "blocks; " HOW_TO_DENY ", or put a comma between two entries";
     if (text_starts_with(line->first.text, "||") || text_starts_with(line->first.text, "@@||"))
         return "this is a blocklist in the form of Adblock; " HOW_TO_DENY;
     if (line->count > 1 && line->second.follows_comma &&
@@ -251,7 +267,7 @@ static const char *foreign(const struct line *line, const struct seen *seen)
     return cause ?: blocklist(line, seen) ?: line->refusal ?: bullet(line, seen);
 }
 
-/* ---- Doubts ---- */
+/* ---- Words that are no hosts ---- */
 
 static bool is_capitalised(const struct word *word)
 {
@@ -274,23 +290,36 @@ static bool has_stray_word(const struct line *line, const struct seen *seen, boo
            (line->count > 2 || is_capitalised(&line->first));
 }
 
-static const char *doubt(const struct line *line, const struct seen *seen, bool has_more)
+/* Each would be allowed as a host, which a search domain can make a real one. */
+static const char *stray_words(const struct line *line, const struct seen *seen, bool has_more)
+{
+    if (line->count > 1 && is_bare(&line->last) && is_one_of(&line->last, excluding_words))
+        return "the last word would be read as one more host, and deny nothing; " HOW_TO_DENY;
+    if (line->has_stray_protocol)
+        return "the protocol would be read as one more host, and narrow nothing; write "
+               "HOST:PORT/tcp or HOST:PORT/udp, or put a comma before a host of that name";
+    if (has_stray_word(line, seen, has_more))
+        return "each word would be allowed as a host of that name; start a title or a remark with "
+               "#, or write a host of that name as NAME:*";
+    return NULL;
+}
+
+static const char *remark(const struct line *line)
 {
     if (line->is_fence)
         return "this opens a Markdown code block, and is left out; remove it";
-    if (line->count > 1 && is_bare(&line->last) && is_one_of(&line->last, excluding_words))
-        return "the last word is read as one more host, and denies nothing; " HOW_TO_DENY;
-    if (is_hosts_line(line, loopback_addresses) && strchr(line->second.text, '.'))
-        return "both are allowed, though a hosts file would block the name so; put a comma between "
-               "them, or write a denial as !HOST";
-    if (!line->doubt && has_stray_word(line, seen, has_more))
-        return "each word is allowed as a host of that name; start a title or a remark with #, or "
-               "put commas between hosts";
-    return line->doubt;
+    return line->has_protocol ? "this is read as HOST:PORT/PROTOCOL; write it so" : NULL;
 }
 
-/* Tells of every doubtful line; or of the first in another format, and then returns false. */
-static bool each_line(const char *text, size_t len, bool wants_doubts, form_listener *tell,
+/* A text's format is the better cause, so all lines are looked at for that first. */
+enum pass {
+    PASS_FORMATS,
+    PASS_WORDS,
+    PASS_REMARKS
+};
+
+/* Tells of every remark; or of the first line that is refused, and then returns false. */
+static bool each_line(const char *text, size_t len, enum pass pass, form_listener *tell,
                       void *context)
 {
     struct seen seen = {0};
@@ -301,14 +330,20 @@ static bool each_line(const char *text, size_t len, bool wants_doubts, form_list
     tokens_start(&tokens, text, len);
     for (bool has_more = tokens_next_word(&tokens, &token); has_more; seen.lines++) {
         has_more = read_line(&tokens, &token, &line);
-        const char *cause = wants_doubts ? doubt(&line, &seen, has_more) : foreign(&line, &seen);
+        const char *cause = NULL;
 
+        if (pass == PASS_FORMATS)
+            cause = foreign(&line, &seen);
+        else if (pass == PASS_REMARKS)
+            cause = remark(&line);
+        else if (!line.is_fence)
+            cause = stray_words(&line, &seen, has_more);
         if (cause)
             tell(&line.whole, cause, context);
-        if (cause && !wants_doubts)
+        if (cause && pass != PASS_REMARKS)
             return false;
         seen.stars += starts_with_star(&line);
-        seen.loopbacks += is_hosts_line(&line, loopback_addresses);
+        seen.loopbacks += is_loopback_line(&line);
     }
     return true;
 }
@@ -316,15 +351,14 @@ static bool each_line(const char *text, size_t len, bool wants_doubts, form_list
 /* ---- Comments ---- */
 
 /* Such as "## Blocked hosts", which Markdown shows as a heading. */
-static bool is_denying_heading(const char *comment)
+static bool is_heading(const char *comment, const char *words)
 {
     const char *word = comment + strspn(comment, " \t");
     size_t len = bare_len(word);
     const char *rest = word + len + strspn(word + len, " \t");
 
     rest += bare_len(rest);
-    return (is_among(word, len, denying_words) || is_among(word, len, " block ")) &&
-           strchr("\r\n", rest[strspn(rest, " \t:")]);
+    return is_among(word, len, words) && strchr("\r\n", rest[strspn(rest, " \t:")]);
 }
 
 /* An editor may show these as the end of a line, and so as the end of a comment. */
@@ -340,9 +374,11 @@ static bool hides_denial(const struct token *line)
     return false;
 }
 
-/* A heading that denies holds until a blank line or a comment follows one of its entries. */
-static bool check_comments(const char *text, size_t len, form_listener *refuse, form_listener *warn,
-                           void *context)
+/*
+ * A heading that denies holds until a blank line or a comment follows one of its entries. It may
+ * have none, so a heading that allows ends it too.
+ */
+static bool check_comments(const char *text, size_t len, form_listener *refuse, void *context)
 {
     char newline = memchr(text, '\n', len) ? '\n' : '\r';
     bool is_denying = false, follows_entry = false;
@@ -361,12 +397,18 @@ static bool check_comments(const char *text, size_t len, form_listener *refuse, 
                    context);
             return false;
         }
+        if (is_entry && is_denying && *first != '!') {
+            refuse(&line,
+                   "this would be allowed, though the comment above it says otherwise; " HOW_TO_DENY
+                   "; to allow it, reword that comment, or put the line '# Allowed' above this one",
+                   context);
+            return false;
+        }
+        const char *comment = *first == '#' ? first + strspn(first, "#") : "";
+
         if (!is_entry)
-            is_denying = (*first == '#' && is_denying_heading(first + strspn(first, "#"))) ||
-                         (is_denying && !follows_entry);
-        else if (is_denying && *first != '!')
-            warn(&line, "this is allowed, though the comment above it says otherwise; " HOW_TO_DENY,
-                 context);
+            is_denying = is_heading(comment, denying_words) || is_heading(comment, " block ") ||
+                         (is_denying && !follows_entry && !is_heading(comment, allowing_words));
         follows_entry = is_entry;
     }
     return true;
@@ -375,7 +417,8 @@ static bool check_comments(const char *text, size_t len, form_listener *refuse, 
 bool forms_check(const char *text, size_t len, form_listener *refuse, form_listener *warn,
                  void *context)
 {
-    return each_line(text, len, false, refuse, context) &&
-           check_comments(text, len, refuse, warn, context) &&
-           each_line(text, len, true, warn, context);
+    return each_line(text, len, PASS_FORMATS, refuse, context) &&
+           check_comments(text, len, refuse, context) &&
+           each_line(text, len, PASS_WORDS, refuse, context) &&
+           each_line(text, len, PASS_REMARKS, warn, context);
 }

@@ -10,8 +10,9 @@
 typedef void form_listener(const struct token *line, const char *cause, void *context);
 
 /*
- * Calls `refuse` once, and returns false, for a text that is in another format. Otherwise it calls
- * `warn` for each line that is doubtful. `text` has a NUL after its end.
+ * Calls `refuse` once, and returns false, for a text that would allow what it does not mean to.
+ * Otherwise it calls `warn` for each line that is read as meant, but is not in the grammar. `text`
+ * has a NUL after its end.
  */
 bool forms_check(const char *text, size_t len, form_listener *refuse, form_listener *warn,
                  void *context);

@@ -3,7 +3,7 @@
 #include <idn2.h>
 
 #include "policies/entry.h"
-#include "policies/index.h"
+#include "policies/suffixes.h"
 
 #define DIGITS "0123456789"
 #define LABEL_CHARS "abcdefghijklmnopqrstuvwxyz" DIGITS "-_"
@@ -17,7 +17,6 @@ static int parse_prefix_length(const char *text, bool is_dotted, struct rule *ru
                                struct error *error)
 {
     unsigned max = is_dotted ? 32 : 128;
-    char fixed[RULE_TEXT_SIZE];
     uint64_t bits;
 
     if (parse_number(text, max, &bits) < 0)
@@ -26,14 +25,6 @@ static int parse_prefix_length(const char *text, bool is_dotted, struct rule *ru
                     "[2001:db8::1]:443/tcp",
                     max);
     rule->prefix_bits = (uint8_t)(bits + 128 - max);
-
-    struct addr typed = rule->addr;
-
-    rule->addr = prefix_of(&typed, rule->prefix_bits);
-    if (!addr_equal(&typed, &rule->addr))
-        return fail(error, -EINVAL,
-                    "host bits are set; write %s for the network, or no /%s for one address",
-                    rule_format(rule, fixed), text);
     return 0;
 }
 
@@ -74,7 +65,9 @@ static int check_characters(const char *text, struct error *error)
     if (strchr(text, '+'))
         return fail(error, -EINVAL, "not a flag; +private and +unchecked go last, after any port");
     if (strchr(text, '@'))
-        return fail(error, -EINVAL, "a user name cannot be enforced; write the host alone");
+        return fail(
+            error, -EINVAL,
+            "a user name cannot be enforced; without it, the entry would be for every user");
     if (strchr(text, ':'))
         return fail(error, -EINVAL,
                     "not an IPv6 address; write 2001:db8::1, or [2001:db8::1]:443 with a port");
@@ -109,8 +102,8 @@ static int parse_name(const char *text, struct entry *entry, struct error *error
         return refuse_lookalike(text, error);
     if (strchr(text, '*'))
         return fail(error, -EINVAL,
-                    "a star may stand only in the first label; write *.example.com, which covers "
-                    "any depth");
+                    "a star may stand only in the first label; write an entry for each name, or "
+                    "for each domain that the first label is in");
     if (!text_copy(entry->name, sizeof(entry->name), text) || !name_is_plain(entry->name) ||
         text[0] == '-')
         return fail(error, -EINVAL,
@@ -150,7 +143,11 @@ static int parse_wildcard(char *text, struct entry *entry, struct error *error)
 
     if (r < 0)
         return r;
-    if (!entry->rule.deny && !host_takes_wildcard(entry->name))
+    bool is_open = entry->is_typed
+                       ? !suffix_takes_wildcard(entry->name)
+                       : !strchr(entry->name, '.') && !suffix_is_private_use(entry->name);
+
+    if (!entry->rule.deny && is_open)
         return fail(error, -EINVAL,
                     "a wildcard directly over '%s' covers names that anyone can register; put it "
                     "over a domain, as in *.example.%s",
@@ -196,7 +193,6 @@ int host_parse(char *text, struct entry *entry, struct error *error)
     if (r < 0 || !text)
         return r;
     if (strcmp(text, "tcp") == 0 || strcmp(text, "udp") == 0)
-        return fail(error, -EINVAL, "a protocol needs a port; write :443/%s or :*/%s", text, text);
-    return fail(error, -EINVAL,
-                "a path needs a URL; start with https://, or remove it to allow the whole host");
+        return fail(error, -EINVAL, "a protocol needs a port; write :*/%s for every port", text);
+    return fail(error, -EINVAL, "a path needs a URL; start the entry with https://");
 }

@@ -2,9 +2,10 @@
 
 struct evidence policy_evidence(const struct policy *policy, const struct attempt *attempt)
 {
-    return evidence_start(
-        attempt,
-        policy_match_address(policy, &attempt->addr, attempt->protocol, attempt->port).found);
+    struct match match =
+        policy_match_address(policy, &attempt->addr, attempt->protocol, attempt->port);
+
+    return evidence_start(attempt, match.found | (policy->denies_names ? FOUND_WATCHED : 0));
 }
 
 struct judged policy_judge_name(const struct policy *policy, const char *chain, uint8_t protocol,

@@ -1,11 +1,13 @@
 /* What a policy says of one destination. */
 #include "base/chain.h"
+#include "bpf/verdict.h"
 #include "policies/index.h"
 
 struct question {
     uint8_t protocol;
     uint16_t port;
     uint32_t found;
+    uint32_t by_names; /* what the rules for names alone say about the broker */
     uint64_t denials, openings;
     const struct rule *allow, *deny;
 };
@@ -59,10 +61,13 @@ static void consider(const struct rule *rule, void *context)
     if (!rule->deny || (!rule_shuts(rule) && rule->name))
         question->openings += fingerprint(rule);
     /* The grant of a name that needs the broker keeps its address from being reached directly. */
-    if (rule->name && (rule_shuts(rule) || rule_forces(rule)))
+    if (rule->name && (rule_shuts(rule) || rule_uses_broker(rule)))
         question->denials += fingerprint(rule);
-    if (question->protocol && question->port >= rule->port_min && question->port <= rule->port_max)
-        question->found |= rule_found(rule) & FOUND_FORCED;
+    if (question->protocol && question->port >= rule->port_min &&
+        question->port <= rule->port_max) {
+        question->found |= rule_found(rule) & FOUND_FOR_BROKER;
+        question->by_names |= rule->name ? rule_found(rule) : 0;
+    }
     if (!has_port(rule, question) || (rule->deny && !rule_shuts(rule)))
         return;
     question->found |= rule_found(rule);
@@ -71,10 +76,12 @@ static void consider(const struct rule *rule, void *context)
 
 static struct match conclude(const struct policy *policy, const struct question *question)
 {
+    /* In the kernel `*` is a rule for addresses, and so lifts no request rule of a name. */
+    uint32_t ignored = is_held_to_requests(question->by_names) ? FOUND_WHOLE : 0;
+
     return (struct match){
-        .found = question->found | (policy->audit ? FOUND_AUDIT : 0) |
-                 (policy->is_bounded ? FOUND_BOUNDED : 0) |
-                 (policy->forces_names ? FOUND_WATCHED : 0),
+        .found = (question->found & ~ignored) | (policy->audit ? FOUND_AUDIT : 0) |
+                 (policy->is_bounded ? FOUND_BOUNDED : 0),
         .denials = question->denials,
         .openings = question->openings,
         .rule = question->deny ? question->deny : question->allow,

@@ -121,6 +121,33 @@ const char *path_normalise(const char *path, size_t len, bool is_rule, char *nor
     return doubt ?: check_segments(normal);
 }
 
+bool path_has_notation_at(const char *path, size_t at)
+{
+    /* After a word or a star, a colon starts a verb, as in /v1/models/m:predict. */
+    if (path[at] == ':')
+        return at > 0 && strchr("/-.=@_~", path[at - 1]);
+    if (path[at] == '.')
+        return path[at + 1] == '*' || path[at + 1] == '+';
+    return path[at] && strchr("{}<>$[]()|^\\", path[at]);
+}
+
+bool path_format(const char *normal, char text[RULE_PATH_LEN_MAX + 1])
+{
+    char encoded[PATH_NORMAL_SIZE(RULE_PATH_LEN_MAX)], *to = encoded;
+
+    for (size_t at = 0; normal[at] && at < RULE_PATH_LEN_MAX; at++) {
+        if (path_has_notation_at(normal, at))
+            to += sprintf(to, "%%%02X", normal[at]);
+        else
+            *to++ = normal[at];
+    }
+    *to = '\0';
+    bool fits = to - encoded <= RULE_PATH_LEN_MAX;
+
+    text_copy(text, RULE_PATH_LEN_MAX + 1, fits ? encoded : normal);
+    return fits;
+}
+
 /* Only the latest star is ever tried again, so no pattern takes exponential time. */
 static bool glob_matches(struct segment glob, struct segment text, bool any_case)
 {
@@ -154,13 +181,29 @@ static struct segment without_git(struct segment segment, bool any_case)
     return (struct segment){segment.at, segment.len - (has_git ? 4 : 0)};
 }
 
-static bool is_alike(struct segment rule, struct segment segment, bool any_case)
+/* How a segment of a rule is compared with another. */
+enum likeness {
+    LIKE_EXACTLY,
+    LIKE_REPOSITORY, /* with or without `.git` */
+    LIKE_ANYHOW,     /* that, and in any letter case */
+    LIKE_RULE,       /* it is another rule's, and must be covered both with `.git` and without */
+};
+
+static bool is_alike(struct segment rule, struct segment segment, enum likeness likeness)
 {
-    return glob_matches(rule, segment, any_case) ||
-           glob_matches(without_git(rule, any_case), without_git(segment, any_case), any_case);
+    bool any_case = likeness == LIKE_ANYHOW, is_same = glob_matches(rule, segment, any_case);
+
+    if (likeness == LIKE_EXACTLY || is_same != (likeness == LIKE_RULE))
+        return is_same;
+    return glob_matches(without_git(rule, any_case), without_git(segment, any_case), any_case);
 }
 
-static bool segment_matches(struct segment rule, struct segment segment, bool is_denial)
+static bool is_any_depth(struct segment segment)
+{
+    return segment.len == 2 && segment.at[0] == '*' && segment.at[1] == '*';
+}
+
+static bool segment_matches(struct segment rule, struct segment segment, enum likeness likeness)
 {
     size_t same = 0;
 
@@ -173,27 +216,60 @@ static bool segment_matches(struct segment rule, struct segment segment, bool is
         return false;
     struct segment bare = without_parameters(segment);
 
-    if (is_denial)
-        return is_alike(rule, segment, true) ||
-               is_alike(trimmed(without_parameters(rule)), trimmed(bare), true);
+    if (likeness == LIKE_ANYHOW)
+        return is_alike(rule, segment, likeness) ||
+               is_alike(trimmed(without_parameters(rule)), trimmed(bare), likeness);
     /* Or "secret;.js" would pass for "*.js". */
-    return segment.len > 0 && is_alike(rule, segment, false) &&
-           (bare.len == segment.len || is_alike(without_parameters(rule), bare, false));
+    return segment.len > 0 && !is_any_depth(segment) && is_alike(rule, segment, likeness) &&
+           (bare.len == segment.len || is_alike(without_parameters(rule), bare, likeness));
 }
 
-bool path_matches(const char *rule, const char *path, enum path_reading reading, bool is_denial)
+static bool is_after_repository(const char *rest)
 {
+    return strcmp(rest, GIT_REFS) == 0 || strcmp(rest, GIT_FETCH) == 0 ||
+           strcmp(rest, GIT_PUSH) == 0 || text_starts_with(rest, GIT_LFS);
+}
+
+/* As with the stars of a segment, only the latest `**` is ever tried again. */
+static bool segments_match(const char *rule, const char *path, enum path_reading reading,
+                           enum likeness likeness)
+{
+    const char *after_stars = NULL, *swallowed = NULL;
     struct segment wanted, segment;
 
-    while (next_segment(&rule, reading, &wanted))
-        if (!next_segment(&path, reading, &segment) || !segment_matches(wanted, segment, is_denial))
+    while (next_segment(&rule, reading, &wanted)) {
+        if (is_any_depth(wanted)) {
+            after_stars = rule;
+            swallowed = path;
+            continue;
+        }
+        if (!next_segment(&path, reading, &segment))
             return false;
+        bool is_exact = likeness == LIKE_REPOSITORY && !is_after_repository(path);
+
+        if (segment_matches(wanted, segment, is_exact ? LIKE_EXACTLY : likeness))
+            continue;
+        if (!after_stars)
+            return false;
+        next_segment(&swallowed, reading, &segment);
+        rule = after_stars;
+        path = swallowed;
+    }
     return true;
+}
+
+bool path_matches(const char *rule, const char *path, enum path_reading reading, enum path_use use)
+{
+    static const enum likeness by_use[] = {[PATH_ALLOWS] = LIKE_EXACTLY,
+                                           [PATH_DENIES] = LIKE_ANYHOW,
+                                           [PATH_ALLOWS_GIT] = LIKE_REPOSITORY};
+
+    return segments_match(rule, path, reading, by_use[use]);
 }
 
 /* A star of `below` is taken for a character, which only a star of `above` matches. */
 bool path_covers(const char *above, const char *below)
 {
-    return path_matches(above, below, READ_AS_SENT, false) &&
-           path_matches(above, below, READ_SLASHES_DECODED, false);
+    return segments_match(above, below, READ_AS_SENT, LIKE_RULE) &&
+           segments_match(above, below, READ_SLASHES_DECODED, LIKE_RULE);
 }

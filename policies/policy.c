@@ -22,9 +22,9 @@ static void note_settings(struct policy *policy, const struct rule *rule)
     policy->audit |= rule->kind == RULE_AUDIT;
     policy->bare_subtree |= rule->kind == RULE_BARE_SUBTREE;
     policy->unrestricted |= rule->kind == RULE_ANY && !rule->deny && !rule_is_for_requests(rule);
-    policy->denies_names |= rule->name && (rule->deny || rule->upload || rule_forces(rule));
-    policy->forces_names |= rule->name && rule_forces(rule) && !rule->is_proxy;
-    policy->uses_broker |= rule_forces(rule) || rule_is_for_requests(rule);
+    policy->denies_names |= rule->name && (rule_restricts(rule) || rule_uses_broker(rule));
+    policy->brokers_names |= rule->name && rule_uses_broker(rule);
+    policy->uses_broker |= rule_uses_broker(rule);
     policy->wants_broker |= policy->uses_broker || rule->kind == RULE_BROKER;
     policy->has_limits |= rule->upload != 0;
     policy->has_deadlines |= rule->deadline_ns != 0;
@@ -108,6 +108,15 @@ int policy_compare(const struct policy *a, const struct policy *b)
     return a->is_bounded - b->is_bounded;
 }
 
+bool policy_has(const struct policy *policy, const struct rule *rule)
+{
+    const struct rule *own =
+        policy->count ? bsearch(rule, policy->rules, policy->count, sizeof(*rule), compare_rules)
+                      : NULL;
+
+    return own && own->deadline_ns == rule->deadline_ns;
+}
+
 void policy_each_difference(const struct policy *before, const struct policy *after,
                             void (*visit)(const struct rule *rule, bool is_added, void *context),
                             void *context)
@@ -149,7 +158,7 @@ void policy_seal(struct policy *policy)
     if (!is_sorted(policy))
         qsort(policy->rules, policy->count, sizeof(struct rule), compare_rules);
     policy->audit = policy->bare_subtree = policy->unrestricted = policy->denies_names = false;
-    policy->has_limits = policy->forces_names = policy->uses_broker = policy->wants_broker = false;
+    policy->has_limits = policy->brokers_names = policy->uses_broker = policy->wants_broker = false;
     policy->has_deadlines = policy->has_nameless_rules = false;
     for (size_t i = 0; i < policy->count; i++) {
         struct rule *rule = &policy->rules[i];

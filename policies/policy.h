@@ -61,10 +61,10 @@ struct policy {
     size_t source_bytes; /* read so far, includes too */
     bool audit, bare_subtree;
     bool unrestricted; /* holds an allowing `*` */
-    bool denies_names; /* holds a `!` entry, an upload limit or `+inspect` for a name */
-    bool forces_names; /* it sends some name to the broker, whatever else allows that */
-    bool uses_broker;  /* some entry does, or may */
-    bool wants_broker; /* that, or broker=on */
+    bool denies_names; /* holds a `!` entry, an upload limit or a rule of the broker's for a name */
+    bool brokers_names; /* holds the last of these */
+    bool uses_broker;   /* some entry does, or may */
+    bool wants_broker;  /* that, or broker=on */
     bool has_limits, has_deadlines;
     bool has_nameless_rules; /* beside `upload=` */
     size_t most_per_host; /* rules with one name or network, patterns directly below it included */
@@ -81,7 +81,8 @@ void policy_free(struct policy *policy);
 struct policy_reader {
     size_t max_entries, max_bytes;
     const char *include_dir; /* searched before the presets; NULL for presets alone */
-    bool is_normal_form;     /* a program wrote it, so it cannot be meant as anything else */
+    /* It was taken once, perhaps by an earlier release. Only typed text can be meant otherwise. */
+    bool is_normal_form;
     size_t error_count, warning_count;
     /* Lines of "ORIGIN:LINE: 'TEXT': CAUSE; FIX", escaped; NULL while there is none. */
     char *errors, *warnings;
@@ -127,15 +128,24 @@ char *policy_format(const struct policy *policy);
 
 /* ---- Asking ---- */
 
-/* Whether a wildcard may stand directly over `name`. */
-bool host_takes_wildcard(const char *name);
+/* Whether a sealed policy has just this rule, until the same time. */
+bool policy_has(const struct policy *policy, const struct rule *rule);
 /* bare-names=subtree or broker=on, which neither allow nor deny. */
 bool rule_is_setting(const struct rule *rule);
 bool rule_is_for_requests(const struct rule *rule);
 /* Whether it sends its hosts to the broker, whatever else allows them. */
 bool rule_forces(const struct rule *rule);
+/* Whether it does that, or allows only some requests. */
+bool rule_uses_broker(const struct rule *rule);
+/*
+ * Whether it holds anything back: it is a denial, or has a limit, `+inspect` or `+proxy`. That part
+ * of an added entry lasts for a container's life, and that of a ceiling's is in every policy.
+ */
+bool rule_restricts(const struct rule *rule);
 /* Whether it is a `!` rule that refuses its hosts and ports outright. */
 bool rule_shuts(const struct rule *rule);
+/* Makes a denial of HTTPS one of HTTP/3 too, which `*` would otherwise leave open. */
+void rule_deny_http3(struct rule *rule);
 /* The `+inspect` or `+proxy` of a rule, as a rule that allows nothing. It shares
  * the rule's texts. */
 struct rule rule_force_alone(const struct rule *rule);
@@ -143,6 +153,8 @@ struct rule rule_force_alone(const struct rule *rule);
 uint32_t rule_found(const struct rule *rule);
 /* The kind that a rule has in this policy: bare-names=subtree turns names into subtrees. */
 enum rule_kind policy_rule_kind(const struct policy *policy, const struct rule *rule);
+/* Whether it allows the names directly below a public suffix, where anyone can own one. */
+bool policy_rule_is_for_anyone(const struct policy *policy, const struct rule *rule);
 
 struct match {
     uint32_t found;          /* enum found bits, for bpf/verdict.h */

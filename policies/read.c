@@ -5,6 +5,8 @@
 #include "policies/decode.h"
 #include "policies/entry.h"
 #include "policies/forms.h"
+#include "policies/idle.h"
+#include "policies/method_words.h"
 #include "policies/presets.h"
 
 #define ERRORS_MAX 1000
@@ -91,9 +93,9 @@ static void warn(const struct token *token, const char *cause, void *context)
 static int report_limit(struct policy_reader *reader, const char *origin, size_t limit,
                         const char *unit)
 {
-    AUTO_FREE char *what = xasprintf(": the policy has more than %zu %s (max-policy-%s); use "
-                                     "wildcards and networks, or raise the limit",
-                                     limit, unit, unit);
+    AUTO_FREE char *what = xasprintf(
+        ": the policy has more than %zu %s (max-policy-%s); shorten it, or raise the limit", limit,
+        unit, unit);
 
     return report(reader, origin, what);
 }
@@ -118,7 +120,8 @@ static void push_source(struct reading *reading, const char *origin, const char 
         source->text = memcpy(xcalloc(len + 1, 1), text, len);
     text_copy(source->include, sizeof(source->include), include);
     /* Of a text in another format no entry is read: each would only be one more wrong cause. */
-    if (!reader->is_normal_form && !forms_check(source->text, len, refuse, warn, reading))
+    if (!reader->is_normal_form && (!method_words_check(source->text, len, refuse, reading) ||
+                                    !forms_check(source->text, len, refuse, warn, reading)))
         len = 0;
     tokens_start(&source->tokens, source->text, len);
 }
@@ -143,7 +146,8 @@ static int parse_include_name(const char *text, size_t len, char name[INCLUDE_NA
     }
     if (!valid)
         return fail(error, -EINVAL,
-                    "not the name of an include; write @NAME, with no path, port or flag");
+                    "not the name of an include; @NAME takes no path, port or flag, so list the "
+                    "hosts that need one");
     name[len] = '\0';
     return 0;
 }
@@ -213,7 +217,8 @@ static int read_entry(struct reading *reading, const struct token *token, bool d
         return read_include(reading, token->text + sign_len + 1, token->len - sign_len - 1,
                             deny || sign_len, error);
 
-    int r = entry_parse(token->text, token->len, &entry, error);
+    int r = (reading->reader->is_normal_form ? entry_parse : entry_parse_typed)(
+        token->text, token->len, &entry, error);
 
     if (r < 0)
         return r;
@@ -229,6 +234,8 @@ static int read_entry(struct reading *reading, const struct token *token, bool d
     } else if (deny) {
         entry.rule.upload = entry.rule.period_s = 0;
     }
+    if (deny && entry.rule.port_min == PORT_HTTPS)
+        rule_deny_http3(&entry.rule);
     policy_add(reading->policy, &entry.rule);
     return 0;
 }
@@ -244,6 +251,21 @@ static void check_entries(struct reading *reading, const char *origin, size_t sl
     reading->stopped = reading->policy->count > max;
     if (reading->stopped)
         report_limit(reading->reader, origin, max, "entries");
+}
+
+/* Entries of all the texts that were read into one policy add up, presets among them. */
+static void check_idle(struct policy_reader *reader, struct policy *policy, const char *origin)
+{
+    struct error error;
+
+    if (reader->is_normal_form || reader->error_count || !policy->uses_broker)
+        return;
+    policy_seal(policy);
+    if (idle_check(policy, NULL, &error) == 0)
+        return;
+    AUTO_FREE char *what = xasprintf(": %s", error.text);
+
+    report(reader, origin, what);
 }
 
 int policy_read_text(struct policy_reader *reader, struct policy *policy, const char *origin,
@@ -266,6 +288,7 @@ int policy_read_text(struct policy_reader *reader, struct policy *policy, const 
         check_entries(reading, origin, reader->max_entries);
     }
     check_entries(reading, origin, 0);
+    check_idle(reader, policy, origin);
     return reader->error_count ? -EINVAL : 0;
 }
 

@@ -3,13 +3,43 @@
 #include "policies/index.h"
 #include "policies/paths.h"
 
-#define GIT_FETCH "/git-upload-pack"
-
 struct gathering {
     struct host_rules rules;
     uint16_t port;
     bool has_name;
+    uint32_t by_name, by_address; /* enum found bits. As in the kernel, `*` is in the latter */
+    bool lists_proxy;             /* an allow entry has `+proxy` */
+    bool takes_any_name;          /* an allow entry is under no name check */
+    bool is_forced_otherwise, inspects_address;
 };
+
+static bool is_on_port(const struct rule *rule, uint16_t port)
+{
+    return (rule->protocols & PROTOCOL_TCP) && port >= rule->port_min && port <= rule->port_max;
+}
+
+static void survey(const struct rule *rule, void *context)
+{
+    struct gathering *gathering = context;
+
+    if (!is_on_port(rule, gathering->port))
+        return;
+    *(rule->name ? &gathering->by_name : &gathering->by_address) |= rule_found(rule);
+    gathering->inspects_address |= rule->kind == RULE_ADDRESS && rule->inspects;
+}
+
+/* Whether it is an allow entry that must not lift the request rules of the other side. */
+static bool gives_way(const struct gathering *gathering, const struct rule *rule)
+{
+    bool name_is_held = is_held_to_requests(gathering->by_name);
+    bool address_is_held = is_held_to_requests(gathering->by_address);
+
+    if (rule->deny)
+        return false;
+    if (rule->kind == RULE_ANY)
+        return name_is_held && !rule_is_for_requests(rule);
+    return rule->name ? address_is_held && !name_is_held : name_is_held && !address_is_held;
+}
 
 static void gather(const struct rule *rule, void *context)
 {
@@ -18,21 +48,35 @@ static void gather(const struct rule *rule, void *context)
     uint32_t found = rule_found(rule);
 
     rules->found |= found & FOUND_LISTED;
-    if (!(rule->protocols & PROTOCOL_TCP) || gathering->port < rule->port_min ||
-        gathering->port > rule->port_max)
+    if (!is_on_port(rule, gathering->port))
         return;
     rules->has_path_rule |= rule->path != NULL;
     rules->has_method_rule |= rule->methods != 0;
     rules->inspects |= rule->inspects;
     rules->is_proxy |= rule->is_proxy;
+    gathering->is_forced_otherwise |= rule_forces(rule) && !rule->is_proxy;
     /* Under `+inspect`, an address does not vouch for whatever name is asked for there. */
-    if (rule->kind == RULE_ADDRESS && rule->inspects && gathering->has_name) {
-        rules->found |= FOUND_FORCED;
-        return;
-    }
+    if (rule->kind == RULE_ADDRESS && gathering->inspects_address && gathering->has_name)
+        found &= ~(FOUND_ALLOW | FOUND_WHOLE);
+    if (gives_way(gathering, rule))
+        found &= ~FOUND_WHOLE;
     rules->found |= found;
-    if (!rule->deny || rule_shuts(rule) || rule_is_for_requests(rule))
+    if (found & FOUND_WHOLE) {
+        gathering->lists_proxy |= rule->is_proxy;
+        gathering->takes_any_name |= rule->unchecked || !rule->name;
+    }
+    if (rule->deny ? rule_shuts(rule) || rule_is_for_requests(rule)
+                   : (found & (FOUND_WHOLE | FOUND_REQUESTS)) && !gives_way(gathering, rule))
         ARRAY_ADD(&rules->rules, rule);
+}
+
+static void visit(const struct policy *policy, const char *name, const struct addr *addr,
+                  rule_visitor *visitor, struct gathering *gathering)
+{
+    if (name)
+        index_visit_name(policy, name, visitor, gathering);
+    if (addr)
+        index_visit_address(policy, addr, visitor, gathering);
 }
 
 struct host_rules host_rules_gather(const struct policy *policy, const char *name,
@@ -41,10 +85,16 @@ struct host_rules host_rules_gather(const struct policy *policy, const char *nam
     struct gathering gathering = {
         .rules.found = policy->audit ? FOUND_AUDIT : 0, .port = port, .has_name = name};
 
-    if (name)
-        index_visit_name(policy, name, gather, &gathering);
-    if (addr)
-        index_visit_address(policy, addr, gather, &gathering);
+    visit(policy, name, addr, survey, &gathering);
+    visit(policy, name, addr, gather, &gathering);
+    gathering.rules.needs_both =
+        is_held_to_requests(gathering.by_name) && is_held_to_requests(gathering.by_address);
+    bool is_open =
+        gathering.takes_any_name || (policy->audit && !(gathering.rules.found & FOUND_REQUESTS));
+
+    /* A `!…+proxy` allows nothing, so it serves only where any bytes could go without it. */
+    gathering.rules.may_proxy =
+        gathering.lists_proxy || (is_open && !gathering.is_forced_otherwise);
     return gathering.rules;
 }
 
@@ -69,23 +119,37 @@ unsigned request_methods(const struct request *request)
     return bit | (reads && !request->upgrades ? METHOD_READ : 0);
 }
 
+/* Git asks for references with GET, and exchanges packs with POST. LFS has methods of its own. */
+static bool may_be_gits(unsigned methods, const char *normal)
+{
+    if (strstr(normal, GIT_LFS))
+        return true;
+    return methods & (text_ends_with(normal, GIT_REFS) ? METHOD_GET | METHOD_HEAD : METHOD_POST);
+}
+
 /* A denial, if one matches; else an allow rule, if one does. */
 static const struct rule *find_rule(const struct host_rules *rules, unsigned methods,
                                     const char *normal, enum path_reading reading)
 {
-    const struct rule *allow = NULL;
+    enum path_use allowing = may_be_gits(methods, normal) ? PATH_ALLOWS_GIT : PATH_ALLOWS;
+    const struct rule *by_name = NULL, *by_address = NULL;
 
     ARRAY_EACH (each, &rules->rules) {
         const struct rule *rule = *each;
 
-        if ((allow && !rule->deny) || (rule->methods && !(rule->methods & methods)) ||
-            (rule->path && !path_matches(rule->path, normal, reading, rule->deny)))
+        if ((by_name && by_address && !rule->deny) ||
+            (rule->methods && !(rule->methods & methods)) ||
+            (rule->path &&
+             !path_matches(rule->path, normal, reading, rule->deny ? PATH_DENIES : allowing)))
             continue;
         if (rule->deny)
             return rule;
-        allow = rule;
+        if (!by_name && !(rules->needs_both && rule->kind == RULE_ADDRESS))
+            by_name = rule;
+        if (!rules->needs_both || !rule->name)
+            by_address = rule;
     }
-    return allow;
+    return by_address ? by_name : NULL;
 }
 
 static bool has_encoded_slash(const struct host_rules *rules, const char *normal)

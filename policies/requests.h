@@ -10,10 +10,16 @@
 struct host_rules {
     struct ARRAY(const struct rule *) rules;
     uint32_t found; /* enum found bits */
-    bool has_path_rule, has_method_rule, inspects, is_proxy;
+    bool has_path_rule, has_method_rule, inspects;
+    bool needs_both; /* its name and its address each have request rules that must allow */
+    bool is_proxy;   /* it takes nothing but what is sent to a forward proxy */
+    bool may_proxy;  /* and may be sent that: the names of other hosts, which are then judged */
 };
 
-/* Either of `name` and `addr` may be NULL. */
+/*
+ * Either of `name` and `addr` may be NULL. If one is listed for some requests only, no entry for
+ * the other adds to those.
+ */
 struct host_rules host_rules_gather(const struct policy *policy, const char *name,
                                     const struct addr *addr, uint16_t port);
 void host_rules_free(struct host_rules *rules);

@@ -1,26 +1,23 @@
 /* What one rule means. */
 #include "policies/policy.h"
+#include "policies/suffixes.h"
 
 const char *const method_names[8] = {"get",   "head",   "post",    "put",
                                      "patch", "delete", "options", "read"};
-
-bool host_takes_wildcard(const char *name)
-{
-    static const char *const private_suffixes[] = {"internal", "local", "lan", "test"};
-
-    for (size_t i = 0; i < COUNT(private_suffixes); i++)
-        if (strcmp(name, private_suffixes[i]) == 0)
-            return true;
-    return strchr(name, '.') != NULL;
-}
 
 enum rule_kind policy_rule_kind(const struct policy *policy, const struct rule *rule)
 {
     /* A bare `com` must not become the `.com` that the grammar refuses. */
     if (rule->kind == RULE_NAME && policy->bare_subtree &&
-        (rule->deny || host_takes_wildcard(rule->name)))
+        (rule->deny || suffix_takes_wildcard(rule->name)))
         return RULE_SUBTREE;
     return rule->kind;
+}
+
+bool policy_rule_is_for_anyone(const struct policy *policy, const struct rule *rule)
+{
+    return !rule->deny && policy_rule_kind(policy, rule) > RULE_NAME &&
+           suffix_is_shared(rule->name);
 }
 
 bool rule_is_setting(const struct rule *rule)
@@ -38,9 +35,25 @@ bool rule_forces(const struct rule *rule)
     return rule->inspects || rule->is_proxy || (rule->deny && rule_is_for_requests(rule));
 }
 
+bool rule_uses_broker(const struct rule *rule)
+{
+    return rule_forces(rule) || rule_is_for_requests(rule);
+}
+
+bool rule_restricts(const struct rule *rule)
+{
+    return rule->deny || rule->upload || rule_forces(rule);
+}
+
 bool rule_shuts(const struct rule *rule)
 {
     return rule->deny && !rule->upload && !rule_forces(rule);
+}
+
+void rule_deny_http3(struct rule *rule)
+{
+    if (rule_shuts(rule) && rule->protocols == PROTOCOL_TCP && rule->port_min)
+        rule->protocols |= PROTOCOL_UDP;
 }
 
 struct rule rule_force_alone(const struct rule *rule)
@@ -63,7 +76,10 @@ uint32_t rule_found(const struct rule *rule)
         return rule_shuts(rule) ? FOUND_DENY : found;
     if (rule->kind == RULE_AUDIT)
         return FOUND_AUDIT;
-    found |= rule_is_for_requests(rule) ? FOUND_REQUESTS : FOUND_WHOLE;
+    if (rule_is_for_requests(rule))
+        found |= FOUND_REQUESTS | (rule->kind == RULE_ANY ? 0 : FOUND_OWN_REQUESTS);
+    else if (rule->protocols & PROTOCOL_TCP)
+        found |= FOUND_WHOLE;
     if (rule->kind == RULE_ANY)
         return found | FOUND_ANY;
     /* What is sent to a proxy shows other names, which the broker has judged. */

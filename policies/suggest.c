@@ -1,6 +1,7 @@
 #include "policies/suggest.h"
 
 #include "policies/requests.h"
+#include "policies/suffixes.h"
 
 bool suggest_takes_name(const char *name)
 {
@@ -47,7 +48,7 @@ bool suggest_for_flow(const struct log_event *event, struct entry *entry)
     if (event->name[0] == '\0' || event->guard == GUARD_SPECIAL)
         return aim_at_address(event, entry);
     entry->rule.allow_private = event->guard == GUARD_PRIVATE;
-    entry->rule.unchecked = (event->reason == REASON_BAD_OPENING && port_is_web(event->port)) ||
+    entry->rule.unchecked = (reason_defeats_check(event->reason) && port_is_web(event->port)) ||
                             (event->protocol == PROTOCOL_UDP && event->port == 443);
     return aim_at_name(event->name, entry);
 }
@@ -71,11 +72,12 @@ bool suggest_for_request(const struct log_event *event, struct entry *entry)
     if (len == sizeof(event->path) - 1 && event->path[0] == '/')
         len = (size_t)(strrchr(event->path, '/') - event->path);
     if (event->path[0] != '/' || path_normalise(event->path, len, false, normal) ||
-        !suggest_for_flow(event, entry) || !text_copy(entry->path, sizeof(entry->path), normal))
+        !suggest_for_flow(event, entry) || !path_format(normal, entry->path) ||
+        !text_copy(entry->path, sizeof(entry->path), normal))
         return false;
     /* One entry for a repository serves all that git asks of it. */
-    if (!cut_ending(entry->path, "/info/refs") && !cut_ending(entry->path, "/git-upload-pack"))
-        cut_ending(entry->path, "/git-receive-pack");
+    if (!cut_ending(entry->path, GIT_REFS) && !cut_ending(entry->path, GIT_FETCH))
+        cut_ending(entry->path, GIT_PUSH);
     cut_ending(entry->path, "/");
     entry->rule.path = strcmp(entry->path, "/") == 0 || !entry->path[0] ? NULL : entry->path;
     entry->rule.methods = (uint8_t)(event->is_read ? METHOD_READ : method);
@@ -130,6 +132,15 @@ static bool is_denied(const struct policy *policy, const struct log_event *event
     return found & FOUND_DENY;
 }
 
+/* No entry lets a datagram past the broker. */
+static bool is_brokered(const struct policy *policy, const struct log_event *event)
+{
+    return event->port != PORT_HTTPS ||
+           pair_needs_broker(
+               policy_match_address(policy, &event->addr, PROTOCOL_UDP, event->port).found,
+               policy_match_name(policy, event->name, PROTOCOL_UDP, event->port).found);
+}
+
 bool suggest_for_refusal(const struct policy *policy, const struct log_event *event,
                          struct entry *entry)
 {
@@ -145,8 +156,11 @@ bool suggest_for_refusal(const struct policy *policy, const struct log_event *ev
     case REASON_NOT_LISTED:
     case REASON_NAME_NOT_LISTED:
     case REASON_PORT_NOT_LISTED:
-    case REASON_QUIC:
         return suggest_for_flow(event, entry);
+    case REASON_QUIC:
+        return !is_brokered(policy, event) && suggest_for_flow(event, entry);
+    case REASON_ZERO_COPY:
+        return port_is_web(event->port) && suggest_for_opening(policy, event, entry);
     case REASON_SERVER_NAME:
     case REASON_BAD_OPENING:
         return suggest_for_opening(policy, event, entry);
@@ -162,7 +176,7 @@ bool suggest_subtree(const struct policy *policy, const char *name, struct entry
     for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
         const struct rule *listed = policy_match_name(policy, dot + 1, 0, 0).rule;
 
-        if (!listed || listed->deny || listed->kind != RULE_NAME || !host_takes_wildcard(dot + 1))
+        if (!listed || listed->deny || listed->kind != RULE_NAME || suffix_is_shared(dot + 1))
             continue;
         entry->rule = *listed;
         aim_at_name(dot + 1, entry);

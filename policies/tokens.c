@@ -1,5 +1,7 @@
 #include "policies/tokens.h"
 
+#include <ctype.h>
+
 #include "policies/decode.h"
 
 static bool is_separator(uint32_t c)
@@ -63,7 +65,8 @@ static void take_entry(struct tokens *tokens, struct token *token)
         uint32_t c;
         size_t len = decode_char(tokens->at, (size_t)(tokens->end - tokens->at), &c);
 
-        if (c == '#' || is_separator(c))
+        /* As a comment, Ruby's /users/#{id}/keys would leave all of /users. */
+        if ((c == '#' && tokens->at[1] != '{') || is_separator(c))
             return;
         tokens->at += len;
         if (!is_wrapping(c))
@@ -105,10 +108,36 @@ bool token_labels_fence(const struct tokens *tokens, const struct token *token)
            strchr("\r\n", tokens->at[strspn(tokens->at, " \t")]);
 }
 
+static bool ends_in_port(const struct token *token)
+{
+    return isdigit((unsigned char)token->text[token->len - 1]) &&
+           memchr(token->text, ':', token->len) &&
+           !memmem(token->text, token->len, "://", strlen("://"));
+}
+
+bool token_takes_protocol(const struct token *token, const struct token *next)
+{
+    const char *end = token->text + token->len;
+
+    return next->len == strlen("tcp") && end + strspn(end, " \t") == next->text &&
+           (strncasecmp(next->text, "tcp", next->len) == 0 ||
+            strncasecmp(next->text, "udp", next->len) == 0) &&
+           ends_in_port(token);
+}
+
 bool tokens_next(struct tokens *tokens, struct token *token)
 {
-    while (tokens_next_word(tokens, token))
-        if (!token_labels_fence(tokens, token))
-            return true;
-    return false;
+    do {
+        if (!tokens_next_word(tokens, token))
+            return false;
+    } while (token_labels_fence(tokens, token));
+    struct tokens ahead = *tokens;
+    struct token next;
+
+    if (*tokens->at != '\n' && tokens_next_word(&ahead, &next) &&
+        token_takes_protocol(token, &next)) {
+        token->len = (size_t)(next.text - token->text) + next.len;
+        *tokens = ahead;
+    }
+    return true;
 }

@@ -26,4 +26,7 @@ void tokens_start(struct tokens *tokens, const char *text, size_t len);
 bool tokens_next_word(struct tokens *tokens, struct token *token);
 /* Whether it is such a word, as in "```text". */
 bool token_labels_fence(const struct tokens *tokens, const struct token *token);
+/* Whether `next` is the protocol of a word that ends in a port, as in "example.com:443 tcp". */
+bool token_takes_protocol(const struct token *token, const struct token *next);
+/* A word and such a protocol are one token. */
 bool tokens_next(struct tokens *tokens, struct token *token);

@@ -161,7 +161,7 @@ static bool has_systemd_unit(void)
 {
     static const char *const dirs[] = {"/etc", "/usr/local/lib", "/usr/lib", "/lib"};
 
-    if (access("/run/systemd/system", F_OK) < 0)
+    if (access(PATH_SYSTEMD_RUNS, F_OK) < 0)
         return false;
     for (size_t i = 0; i < COUNT(dirs); i++) {
         AUTO_FREE char *unit = xasprintf("%s/systemd/system/postern.service", dirs[i]);
@@ -224,12 +224,26 @@ static int explain_failed_start(int log, off_t start, struct error *error)
                 text_starts_with(said, "postern: ") ? said + strlen("postern: ") : said);
 }
 
+/* An older daemon would take a request, ignore what it does not know, and confine less. */
+static int check_version(struct error *error)
+{
+    AUTO_JSON json_object *request = control_request("config");
+    AUTO_JSON json_object *reply = NULL;
+    int err = control_call(request, -1, &reply, error);
+
+    if (!err && strverscmp(json_get_text(reply, "version") ?: "", POSTERN_VERSION) < 0)
+        return fail(error, -EPROTO,
+                    "the daemon is older than this program; run `systemctl restart postern`, or "
+                    "`postern daemon --replace`");
+    return err;
+}
+
 int control_start_daemon(struct error *error)
 {
     if (geteuid() != 0)
         return explain_no_daemon(-EACCES, error);
     if (control_daemon_runs())
-        return 0;
+        return check_version(error);
     int err = file_make_dirs(PATH_RUN, 0700);
 
     if (err || (err = file_make_dirs(PATH_LOG, 0700)))

@@ -27,5 +27,5 @@ int control_call(json_object *request, int fd, json_object **reply, struct error
 int control_list(json_object **sandboxes, struct error *error);
 
 bool control_daemon_runs(void);
-/* Starts the daemon unless it runs, and waits until it answers. */
+/* Starts the daemon unless it runs, and waits until it answers. An older one is an error. */
 int control_start_daemon(struct error *error);

@@ -49,3 +49,11 @@ void hosts_add_own(struct hosts *hosts)
     if (file_read("/etc/hosts", HOSTS_BYTES_MAX, &text, NULL) == 0)
         hosts_add_text(hosts, text);
 }
+
+bool hosts_have(const struct hosts *hosts, const struct host *host)
+{
+    ARRAY_EACH (other, hosts)
+        if (addr_equal(&other->addr, &host->addr) && strcmp(other->name, host->name) == 0)
+            return true;
+    return false;
+}

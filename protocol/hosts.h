@@ -9,7 +9,8 @@
 struct host {
     char *name;
     struct addr addr;
-    bool is_barred; /* a pod's author gave it, and a ceiling does not cover it */
+    bool is_engines; /* its engine chose the address, as for --link */
+    bool is_barred;  /* the container's author chose it, and a ceiling does not cover it */
 };
 
 struct hosts ARRAY(struct host);
@@ -21,3 +22,4 @@ void hosts_add(struct hosts *hosts, const char *name, const char *address);
 void hosts_add_text(struct hosts *hosts, const char *text);
 /* Adds the host's own /etc/hosts. */
 void hosts_add_own(struct hosts *hosts);
+bool hosts_have(const struct hosts *hosts, const struct host *host);

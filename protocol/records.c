@@ -1,7 +1,7 @@
 #include "protocol/records.h"
 
+#include <dirent.h>
 #include <fcntl.h>
-#include <glob.h>
 
 #include "base/file.h"
 #include "base/paths.h"
@@ -14,26 +14,35 @@
 static const struct {
     const char *directory;
     enum spec_part part;
-    /* A lost edit would widen. A lost record leaves a container unconfined,
-     * which `doctor` shows. */
-    int (*replace)(const char *path, const void *data, size_t len, mode_t mode);
 } shelves[] = {
-    [SHELF_ATTACHED] = {PATH_ATTACHED, SPEC_RECORD, file_replace},
-    [SHELF_KEPT] = {PATH_KEPT, SPEC_KEPT, file_replace_durably},
+    [SHELF_ATTACHED] = {PATH_ATTACHED, SPEC_RECORD},
+    [SHELF_KEPT] = {PATH_KEPT, SPEC_KEPT},
 };
+
+static int is_record(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' && text_ends_with(entry->d_name, SUFFIX);
+}
+
+int records_scan(enum shelf shelf, struct texts *ids)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    int count = scandir(shelves[shelf].directory, &entries, is_record, alphasort);
+
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+
+        ARRAY_ADD(ids, must(strndup(name, strlen(name) - strlen(SUFFIX))));
+        free(entries[i]);
+    }
+    return count < 0 && errno != ENOENT ? -errno : 0;
+}
 
 struct texts records_list(enum shelf shelf)
 {
-    AUTO_FREE char *pattern = xasprintf("%s/*" SUFFIX, shelves[shelf].directory);
-    AUTO(globfree) glob_t files = {0};
     struct texts ids = {0};
 
-    (void)glob(pattern, 0, NULL, &files);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        const char *name = strrchr(files.gl_pathv[i], '/') + 1;
-
-        ARRAY_ADD(&ids, must(strndup(name, strlen(name) - strlen(SUFFIX))));
-    }
+    (void)records_scan(shelf, &ids);
     return ids;
 }
 
@@ -65,6 +74,13 @@ bool record_exists(enum shelf shelf, const char *id)
     return access(path, F_OK) == 0;
 }
 
+bool record_is_gone(enum shelf shelf, const char *id)
+{
+    AUTO_FREE char *path = path_of(shelf, id);
+
+    return access(path, F_OK) < 0 && errno == ENOENT;
+}
+
 int record_read(enum shelf shelf, const char *id, struct spec *spec, struct error *error)
 {
     AUTO_FREE char *path = path_of(shelf, id);
@@ -91,7 +107,8 @@ int record_write(enum shelf shelf, const char *id, const struct spec *spec, stru
     const char *text = json_line(spec_write(spec, shelves[shelf].part, record));
     int err = *path ? file_make_dirs(shelves[shelf].directory, 0700) : -EINVAL;
 
-    if (err || (err = shelves[shelf].replace(path, text, strlen(text), 0600)))
+    /* After a crash, a lost edit would widen, and a lost record leave a container unconfined. */
+    if (err || (err = file_replace_durably(path, text, strlen(text), 0600)))
         return fail_errno(error, err, "cannot write %s", *path ? path : shelves[shelf].directory);
     return 0;
 }

@@ -10,11 +10,15 @@ enum shelf {
 
 /* The containers' ids. */
 struct texts records_list(enum shelf shelf);
+/* The same, for a caller that must tell an empty directory from one that cannot be read. */
+int records_scan(enum shelf shelf, struct texts *ids);
 /* Returns a descriptor that keeps others who attach this container waiting, until it is closed. */
 int record_lock(const char *id, struct error *error);
 
 /* To these, a NULL id, or one that is no file's name, has no record. */
 bool record_exists(enum shelf shelf, const char *id);
+/* Neither holds for one that cannot be looked at. */
+bool record_is_gone(enum shelf shelf, const char *id);
 /* -ENOENT if there is none. A failure leaves `spec` empty. */
 int record_read(enum shelf shelf, const char *id, struct spec *spec, struct error *error);
 int record_write(enum shelf shelf, const char *id, const struct spec *spec, struct error *error);

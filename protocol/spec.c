@@ -43,8 +43,9 @@ struct list ARRAY(char);
 #define FOUND (SPEC_REQUEST | SPEC_STATE)
 #define NETWORK (FOUND | SPEC_NETWORK)
 #define LABELS (FOUND | SPEC_LABELS)
+#define WEAKNESS (FOUND | SPEC_WEAKNESS)
 #define EDITED (SPEC_STATE | SPEC_KEPT)
-#define SOURCED (ALL & ~(SPEC_NETWORK | SPEC_LABELS))
+#define SOURCED (ALL & ~(SPEC_NETWORK | SPEC_LABELS | SPEC_WEAKNESS))
 #define AT(member) offsetof(struct spec, member)
 
 /* clang-format off */
@@ -52,12 +53,14 @@ static const struct field source_fields[] = {
     {"file",   TEXT, offsetof(struct source, file),   ALL, 0, 0, NULL},
     {"origin", TEXT, offsetof(struct source, origin), ALL, 0, 0, NULL},
     {"within", TEXT, offsetof(struct source, within), ALL, 0, 0, NULL},
+    {"pin",    TEXT, offsetof(struct source, pin),    ALL, 0, 0, NULL},
     {"text",   TEXT, offsetof(struct source, text),   ALL, 0, 0, NULL},
     {0},
 };
 static const struct field host_fields[] = {
     {"name",    TEXT,    offsetof(struct host, name), ALL, ALL, 0, NULL},
     {"address", ADDRESS, offsetof(struct host, addr), ALL, ALL, 0, NULL},
+    {"engines", FLAG,    offsetof(struct host, is_engines), ALL, 0, 0, NULL},
     {"barred",  FLAG,    offsetof(struct host, is_barred), ALL, 0, 0, NULL},
     {0},
 };
@@ -119,15 +122,19 @@ static const struct field spec_fields[] = {
     {"lacks_labels", FLAG,   AT(lacks_labels),  LABELS,               0,           0, NULL},
     {"engine_dns",   TEXT,   AT(engine_dns),    NETWORK,              0,           0, NULL},
     {"nameservers",  TEXT,   AT(nameservers),   NETWORK,              0,           0, NULL},
+    {"engines_servers", FLAG, AT(has_engines_servers), NETWORK,       0,           0, NULL},
     {"search",       TEXT,   AT(search),        NETWORK,              0,           0, NULL},
     {"own_domain",   TEXT,   AT(own_domain),    NETWORK,              0,           0, NULL},
     {"hosts",        LIST,   AT(hosts),         NETWORK,              0,           sizeof(struct host), host_fields},
-    {"weak",         LIST,   AT(weak),          FOUND,                0,           sizeof(char *), text_fields},
+    {"weak",         LIST,   AT(weak),          WEAKNESS,             0,           sizeof(char *), text_fields},
+    {"raw",          NUMBER, AT(raw),           WEAKNESS,             0,           RAW_HELD, NULL},
+    {"consent",      NUMBER, AT(consent),       SPEC_REQUEST | SPEC_RECORD, 0,     CONSENT_GIVEN, NULL},
     {"knows_writes", FLAG,   AT(knows_writes),  FOUND,                0,           0, NULL},
     {"binds",        LIST,   AT(binds),         FOUND,                0,           sizeof(struct bind), bind_fields},
     {"uid",          NUMBER, AT(uid),           FOUND,                0,           UINT32_MAX, NULL},
     {"sources",      LIST,   AT(sources),       SOURCED,               0,           sizeof(struct source), source_fields},
     {"policy",       TEXT,   AT(policy),        GIVEN | EDITED,       SPEC_STATE,  0, NULL},
+    {"offered",      TEXT,   AT(offered),       SPEC_REQUEST,         0,           0, NULL},
     {"policy_bytes", NUMBER, AT(policy_bytes),  GIVEN,                0,           INT64_MAX, NULL},
     {"doubts",       TEXT,   AT(warnings),      GIVEN | SPEC_STATE,   0,           0, NULL},
     {"own_policy",   TEXT,   AT(own_policy),    FOUND,                0,           0, NULL},

@@ -45,6 +45,7 @@ const struct kind *kind_find(const char *name);
 struct source {
     char *file, *origin, *text;
     char *within; /* the volume that `file` is in, and that its links may not leave; or NULL */
+    char *pin;    /* which file the runtime made read-only in a writable mount; or NULL */
 };
 
 struct sources ARRAY(struct source);
@@ -85,6 +86,20 @@ struct bind {
 
 struct binds ARRAY(struct bind);
 
+/* Whether a sandbox can have packet sockets. Stored: append only. */
+enum raw {
+    RAW_UNKNOWN,
+    RAW_NONE,
+    RAW_HELD,
+};
+
+/* Whether the operator has accepted that it is weak. Stored: append only. */
+enum consent {
+    CONSENT_UNASKED, /* as by the runtime; or by a release up to 0.2.0, which only warned */
+    CONSENT_WITHHELD,
+    CONSENT_GIVEN,
+};
+
 /* Zeroed, it is empty. It owns all that it points to but the kind; a text may be NULL. */
 struct spec {
     /* The policy as it was given. */
@@ -92,6 +107,7 @@ struct spec {
     char *policy;          /* their normal form */
     uint64_t policy_bytes; /* their size, with includes */
     char *warnings;        /* on their doubtful lines, a line each */
+    char *offered;         /* in place of `policy`, if an image may have written it */
 
     /* What whoever attaches it finds out. */
     const struct kind *kind;
@@ -118,8 +134,11 @@ struct spec {
     char *nameservers; /* the others */
     char *search;      /* NULL until the daemon has put in the host's */
     char *own_domain;  /* the search domain that the engine serves */
+    bool has_engines_servers; /* it is known that nobody chose `nameservers` for this container */
     struct hosts hosts;
     struct texts weak; /* how it could get past its policy */
+    uint64_t consent;  /* enum consent */
+    uint64_t raw;      /* enum raw */
     /* What it can write: through these mounts, or under `run` as this user. */
     bool knows_writes;
     struct binds binds;
@@ -147,14 +166,15 @@ struct spec {
 
 /* The parts of a spec. */
 enum spec_part {
-    SPEC_SOURCES = 1 << 0, /* what `show` tells `reload` */
-    SPEC_POLICY = 1 << 1,  /* what `update` replaces */
-    SPEC_REQUEST = 1 << 2, /* on the control socket, and in a bundle until its hook has run */
-    SPEC_STATE = 1 << 3,   /* what a restart of the daemon needs */
-    SPEC_RECORD = 1 << 4,  /* what a restart of an attached container needs */
-    SPEC_KEPT = 1 << 5,    /* the edits that last through restarts of a container */
-    SPEC_NETWORK = 1 << 6, /* what an engine may write only between `create` and `start` */
-    SPEC_LABELS = 1 << 7,  /* what some tell only once it runs */
+    SPEC_SOURCES = 1 << 0,  /* what `show` tells `reload` */
+    SPEC_POLICY = 1 << 1,   /* what `update` replaces */
+    SPEC_REQUEST = 1 << 2,  /* on the control socket, and in a bundle until its hook has run */
+    SPEC_STATE = 1 << 3,    /* what a restart of the daemon needs */
+    SPEC_RECORD = 1 << 4,   /* what a restart of an attached container needs */
+    SPEC_KEPT = 1 << 5,     /* the edits that last through restarts of a container */
+    SPEC_NETWORK = 1 << 6,  /* what an engine may write only between `create` and `start` */
+    SPEC_LABELS = 1 << 7,   /* what some tell only once it runs */
+    SPEC_WEAKNESS = 1 << 8, /* what is found out anew of an attached container */
 };
 
 void spec_free(struct spec *spec);

@@ -11,7 +11,11 @@ static const char *const advice[REASON_COUNT + 1] = {
     [REASON_DNS_BYPASS] = "ask DNS on port 53, and serve none on loopback",
     [REASON_SOCKET_TYPE] = "only TCP, UDP and ping sockets can be made",
     [REASON_IP_OPTIONS] = "IP options and extension headers never pass",
-    [REASON_FORGED_LOCAL] = "local traffic must keep its own source address, and stay on lo",
+    [REASON_FORGED_LOCAL] =
+        "traffic must keep its own source address, and local traffic stay on lo",
+    [REASON_ZERO_COPY] = "its first bytes changed while they were being sent",
+    [REASON_PACKET_SOCKET] = "frames from packet sockets never pass",
+    [REASON_TAP_DEVICE] = "tun, tap and vhost devices lead past the policy, and stay closed",
     [REASON_DNS_RATE] = "over dns-queries-per-second, or its patterns take too long",
     [REASON_DNS_NEW_NAMES] = "over dns-new-names-per-minute",
     [REASON_DNS_PENDING] = "over dns-pending",

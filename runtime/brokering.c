@@ -4,19 +4,60 @@
 #include "confine/trust.h"
 #include "protocol/certificates.h"
 #include "protocol/secrets.h"
-#include "runtime/oci.h"
+#include "runtime/oci_rewrite.h"
 
-static int lend_in(json_object *texts, struct spec *spec, struct error *error)
+#define WITHHELD "postern_withheld"
+
+/* A sandbox never holds a handle, and so cannot pass one on to another. */
+static char *without_handles(const char *text)
+{
+    char *result = NULL;
+
+    for (const char *handle; (handle = handle_find(text)); text = handle + HANDLE_LEN) {
+        AUTO_FREE char *part = xasprintf("%.*s" WITHHELD, (int)(handle - text), text);
+
+        text_append(&result, part);
+    }
+    text_append(&result, text);
+    return result;
+}
+
+static int replace_handles(const char *text, struct givers *givers, struct spec *spec,
+                           char **replaced, struct error *error)
+{
+    static const char warning[] =
+        "a handle that its image or a linked container also holds is lent nothing, and "
+        "reads " WITHHELD "; to lend that secret, give the handle in a variable of another name\n";
+    size_t loans = spec->loans.count;
+
+    if (spec->kind->is_build)
+        return fail(
+            error, -EPERM,
+            "a build cannot take a secret's handle, since the image's history would keep it");
+    enum giver giver = giver_of(givers, text);
+
+    if (giver == GIVER_IMAGE || giver == GIVER_LINK) {
+        *replaced = without_handles(text);
+        if (!strstr(spec->warnings ?: "", warning))
+            text_append(&spec->warnings, warning);
+        return 0;
+    }
+    int err = secrets_lend_all(text, spec, replaced, error);
+
+    if (!err && giver == GIVER_UNKNOWN && spec->loans.count > loans)
+        return fail(error, -EPERM,
+                    "its image cannot be read, so its handle may be the image's; make the "
+                    "container anew, from an image that is there and has no key twice");
+    return err;
+}
+
+static int lend_in(json_object *texts, struct givers *givers, struct spec *spec,
+                   struct error *error)
 {
     for (size_t i = 0; i < json_count(texts); i++) {
         const char *text = json_object_get_string(json_at(texts, i)) ?: "";
         AUTO_FREE char *replaced = NULL;
-
-        if (spec->kind->is_build && handle_find(text))
-            return fail(
-                error, -EPERM,
-                "a build cannot take a secret's handle, since the image's history would keep it");
-        int err = secrets_lend_all(text, spec, &replaced, error);
+        int err = handle_find(text) ? replace_handles(text, givers, spec, &replaced, error) : 0;
 
         if (err)
             return err;
@@ -26,10 +67,11 @@ static int lend_in(json_object *texts, struct spec *spec, struct error *error)
     return 0;
 }
 
-int brokering_lend(json_object *process, struct spec *spec, struct error *error)
+int brokering_lend(json_object *process, struct givers *givers, struct spec *spec,
+                   struct error *error)
 {
-    return lend_in(json_get(process, "env", json_type_array), spec, error)
-               ?: lend_in(json_get(process, "args", json_type_array), spec, error);
+    return lend_in(json_get(process, "env", json_type_array), givers, spec, error)
+               ?: lend_in(json_get(process, "args", json_type_array), givers, spec, error);
 }
 
 void brokering_point(json_object *process, struct spec *spec)

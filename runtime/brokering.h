@@ -1,10 +1,11 @@
 /* What a container's processes need for its broker: placeholders for handles, and trust. */
 #pragma once
 
-#include "protocol/spec.h"
+#include "runtime/giver.h"
 
-/* Replaces each handle in a process's environment and arguments, and notes the loans in `spec`. */
-int brokering_lend(json_object *process, struct spec *spec, struct error *error);
+/* Replaces each handle in a process's environment and arguments. The operator's become loans. */
+int brokering_lend(json_object *process, struct givers *givers, struct spec *spec,
+                   struct error *error);
 /* Points the usual variables to the authority, if the spec `trusts_broker`. */
 void brokering_point(json_object *process, struct spec *spec);
 /* As trust_write_bundle(), with the files of the container that `config` describes. */

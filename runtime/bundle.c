@@ -12,11 +12,13 @@
 #include "protocol/secrets.h"
 #include "runtime/brokering.h"
 #include "runtime/later.h"
-#include "runtime/oci.h"
+#include "runtime/oci_rewrite.h"
 #include "runtime/origin.h"
+#include "runtime/pin.h"
 #include "runtime/policy_source.h"
 #include "runtime/request.h"
 #include "runtime/start.h"
+#include "runtime/triage.h"
 
 #define CONFIG_FILE "config.json"
 #define STAND_IN_FILE "postern-allowlist.txt"
@@ -37,18 +39,20 @@ static const char *policy_file_of(const struct spec *spec)
 
 /* ---- Before runc ---- */
 
-/* Refuses the container as it will run, or notes in `spec` what can be lived with. */
+/* Refuses the container as it will run, or notes in `spec` what it can write. */
 static int check_hardening(json_object *config, struct spec *spec, struct error *error)
 {
     AUTO(facts_free) struct facts facts = {0};
     AUTO(weaknesses_free) struct weaknesses found = {0};
 
     oci_describe(config, &facts);
-    if (policy_file_of(spec))
-        ARRAY_ADD(&facts.policy_files, xstrdup(policy_file_of(spec)));
     hardening_judge(&facts, &found);
+    int err = hardening_refuse(&found, error);
+
+    if (err || (policy_file_of(spec) && (err = pin_add(config, spec->sources.at, error))))
+        return err;
     hardening_note(&facts, &found, spec);
-    return hardening_refuse(&found, error);
+    return 0;
 }
 
 /* Under SELinux, a container may read only files with its own label. */
@@ -82,11 +86,11 @@ static void recall_loans(json_object *config, const char *bundle, struct spec *s
 }
 
 /* A build step gets only what its broker needs: its environment may end up in a layer. */
-static int make_info(json_object *config, bool shows_info, struct spec *spec, struct error *error)
+static int make_info(struct givers *givers, bool shows_info, struct spec *spec, struct error *error)
 {
-    json_object *process = json_get(config, "process", json_type_object);
-    int err =
-        brokering_lend(process, spec, error) ?: trust_is_wanted(spec, &spec->trusts_broker, error);
+    json_object *config = givers->config, *process = json_get(config, "process", json_type_object);
+    int err = brokering_lend(process, givers, spec, error)
+                  ?: trust_is_wanted(spec, &spec->trusts_broker, error);
 
     spec->hides_info = !shows_info || spec->kind->is_build || spec->kind->is_pause;
     spec->trusts_broker &= oci_has_own_devices(config);
@@ -134,6 +138,16 @@ static int rewrite(json_object *config, const char *bundle, uint64_t permitted, 
     return save(stand_in, "*\n", 0444, error) ?: label_for(config, stand_in, error);
 }
 
+static int mark_confined(const struct spec *spec, struct error *error)
+{
+    if (!policy_file_of(spec) || !spec->home || spec->kind != &kinds[KIND_RUNTIME] ||
+        !container_id_at(spec->container_id))
+        return 0;
+    AUTO_FREE char *mark = xasprintf(TRIAGE_MARK, spec->home);
+
+    return save(mark, "", 0600, error);
+}
+
 int bundle_prepare(const struct arguments *arguments, uint64_t permitted, struct error *error)
 {
     AUTO_SPEC struct spec spec = {.is_fresh = true, .container_id = xstrdup(arguments->id)};
@@ -143,21 +157,23 @@ int bundle_prepare(const struct arguments *arguments, uint64_t permitted, struct
 
     if (!bundle)
         return fail_errno(error, -errno, "cannot enter the bundle %s", arguments->bundle);
-    if ((err = request_load_config(bundle, &config, error)))
+    if ((err = request_load_config(bundle, &config, error)) ||
+        (err = origin_identify(config, arguments->id, bundle, &spec, error)))
         return err;
-    origin_identify(config, arguments->id, bundle, &spec);
+    AUTO(givers_free) struct givers givers = {.config = config, .bundle = bundle, .spec = &spec};
+
     recall_loans(config, bundle, &spec);
-    if ((err = policy_source_read(config, bundle, &spec, error)) ||
+    if ((err = policy_source_read(&givers, &spec, error)) ||
         (err = arguments->waits_for_start ? later_start_daemon(arguments->id, error)
                                           : control_start_daemon(error)) ||
-        (err = make_info(config, arguments->shows_info, &spec, error)) ||
+        (err = make_info(&givers, arguments->shows_info, &spec, error)) ||
         (err = rewrite(config, bundle, permitted, arguments->is_for_crun, &spec, error)) ||
-        (err = check_hardening(config, &spec, error)) ||
+        (err = check_hardening(config, &spec, error)) || (err = mark_confined(&spec, error)) ||
         (err = request_save(bundle, &spec, error)) ||
         (err = save(CONFIG_FILE, json_line(config), 0600, error)) ||
         (err = start_expect(arguments->id, bundle, arguments->waits_for_start, error)))
         return err;
-    later_arrange(bundle, &spec);
+    later_arrange(config, bundle, &spec);
     return 0;
 }
 
@@ -173,10 +189,11 @@ static int prepare_process(json_object *process, const char *bundle, struct erro
 {
     AUTO_SPEC struct spec spec = {0};
     AUTO_JSON json_object *config = NULL;
-    int err = request_load(bundle, &spec, error);
+    int err = request_load(bundle, &spec, error) ?: request_load_config(bundle, &config, error);
+    AUTO(givers_free) struct givers givers = {.config = config, .bundle = bundle, .spec = &spec};
     size_t loans = spec.loans.count, files = spec.certificates.count;
 
-    if (err || (err = spec.kind ? brokering_lend(process, &spec, error) : 0))
+    if (err || (err = spec.kind ? brokering_lend(process, &givers, &spec, error) : 0))
         return err;
     bool has_more = spec.loans.count > loans;
 
@@ -185,8 +202,6 @@ static int prepare_process(json_object *process, const char *bundle, struct erro
     brokering_point(process, &spec);
     if (!has_more && spec.certificates.count == files)
         return 0;
-    if ((err = request_load_config(bundle, &config, error)))
-        return err;
     /* Its root is named from the bundle. */
     AUTO_FD int before = open(".", O_PATH | O_CLOEXEC);
 
@@ -215,7 +230,7 @@ int bundle_prepare_exec(const struct arguments *arguments, uint64_t permitted, s
         oci_set_environment(process, false);
     if (handle_find(json_line(process)))
         return fail(error, -EPERM,
-                    "this container must be restarted before it can be lent a secret");
+                    "this container cannot be lent a secret; it must be restarted, with a policy");
     return save(path, json_line(process), 0600, error);
 }
 
@@ -239,6 +254,23 @@ static int find_cgroup(pid_t pid, struct spec *spec, struct error *error)
         return fail(error, -EINVAL, "the container needs a cgroup v2 that is its alone");
     spec->cgroup_id = id;
     return 0;
+}
+
+/* runc drops what a hook prints, so a build step's warnings wait in the bundle for later.c. */
+static int attach(struct spec *spec, int netns, struct error *error)
+{
+    AUTO_JSON json_object *request = control_request_for("attach", spec);
+    AUTO_JSON json_object *reply = NULL;
+    int err = request_save(".", spec, error) ?: control_call(request, netns, &reply, error);
+    json_object *warnings = json_get(reply, "warnings", json_type_array);
+
+    if (err || !spec->kind || !spec->kind->is_build || json_count(warnings) == 0)
+        return err;
+    for (size_t i = 0; i < json_count(warnings); i++) {
+        text_append(&spec->warnings, json_text(json_at(warnings, i)) ?: "");
+        text_append(&spec->warnings, "\n");
+    }
+    return request_save(".", spec, error);
 }
 
 int bundle_run_hook(struct error *error)
@@ -265,7 +297,5 @@ int bundle_run_hook(struct error *error)
     if (netns < 0)
         return fail_errno(error, netns, "cannot open the container's network namespace");
     origin_describe_network(config, id, bundle, &spec);
-    AUTO_JSON json_object *request = control_request_for("attach", &spec);
-
-    return request_save(".", &spec, error) ?: control_call(request, netns, NULL, error) ?: brokering_write_bundle(config, &spec, error);
+    return attach(&spec, netns, error) ?: brokering_write_bundle(config, &spec, error);
 }

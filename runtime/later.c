@@ -8,9 +8,11 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/cgroup.h"
 #include "base/file.h"
 #include "engines/labels.h"
 #include "protocol/control.h"
+#include "runtime/origin.h"
 #include "runtime/request.h"
 #include "runtime/start.h"
 
@@ -46,6 +48,7 @@ static void follow_up(const char *bundle, bool is_build, int runtime)
     if (!outlive(runtime, is_build) || request_load(bundle, &spec, &ignored) || !spec.cgroup_id)
         return;
     if (is_build) {
+        say_lines("warning: ", spec.warnings);
         report(&spec);
         return;
     }
@@ -53,15 +56,43 @@ static void follow_up(const char *bundle, bool is_build, int runtime)
     (void)labels_complete(spec.container_id, spec.home, spec.cgroup_id, &ignored);
 }
 
-void later_arrange(const char *bundle, const struct spec *spec)
+void later_arrange(json_object *config, const char *bundle, const struct spec *spec)
 {
-    bool has_work = spec->kind->is_build || spec->lacks_labels;
+    bool has_work = spec->kind->is_build
+                        ? !origin_drops_late_output(config, spec->container_id, bundle)
+                        : spec->lacks_labels;
     AUTO_FD int self = has_work ? (int)syscall(SYS_pidfd_open, getpid(), 0) : -1;
 
     if (self >= 0 && fork() == 0) {
         follow_up(bundle, spec->kind->is_build, self);
         _exit(STATUS_OK);
     }
+}
+
+void later_report_at_delete(const char *id)
+{
+    AUTO_FREE char *bundle = start_bundle_of(id);
+    AUTO_JSON json_object *config = NULL;
+    AUTO_SPEC struct spec spec = {0};
+    struct error ignored;
+
+    if (!bundle || request_load(bundle, &spec, &ignored) || !spec.kind || !spec.kind->is_build ||
+        !spec.cgroup_id || request_load_config(bundle, &config, &ignored) ||
+        !origin_drops_late_output(config, id, bundle))
+        return;
+    AUTO_FD int cgroup = cgroup_open_by_id(spec.cgroup_id);
+
+    /* The report waits for the step's end, which this `delete` may be meant to bring about. */
+    if (cgroup >= 0 && cgroup_is_populated(cgroup))
+        return;
+    pid_t child = fork();
+
+    if (child == 0) {
+        report(&spec);
+        _exit(STATUS_FAILED);
+    }
+    if (child > 0)
+        waitpid(child, NULL, 0);
 }
 
 /* Writes to `failure` only if the daemon does not start. One under systemd is not adopted. */
@@ -82,7 +113,7 @@ static void foster_daemon(const char *id, int runtime, int failure)
 int later_start_daemon(const char *id, struct error *error)
 {
     if (control_daemon_runs())
-        return 0;
+        return control_start_daemon(error);
     AUTO_FD int self = (int)syscall(SYS_pidfd_open, getpid(), 0);
     AUTO_FREE char *failure = NULL;
     int ends[2];

@@ -1,4 +1,4 @@
-/* What can be done only once the real runtime, which this process becomes, has ended. */
+/* What can be done only once the real runtime has created the container. */
 #pragma once
 
 #include "protocol/spec.h"
@@ -7,7 +7,9 @@
  * Leaves a process behind, if there is such work: to say in a build step's output what was refused,
  * or to ask the engine for a container's labels.
  */
-void later_arrange(const char *bundle, const struct spec *spec);
+void later_arrange(json_object *config, const char *bundle, const struct spec *spec);
+/* At `delete`: says what a step was refused, if its builder could drop that process's output. */
+void later_report_at_delete(const char *id);
 
 /*
  * As control_start_daemon(), for `create`. Podman's conmon adopts orphans and cannot end before

@@ -6,11 +6,14 @@
 #include "base/file.h"
 #include "base/program.h"
 #include "confine/capabilities.h"
+#include "engines/wrapped.h"
 #include "protocol/secrets.h"
 #include "runtime/arguments.h"
 #include "runtime/bundle.h"
-#include "runtime/oci.h"
+#include "runtime/later.h"
+#include "runtime/oci_rewrite.h"
 #include "runtime/start.h"
+#include "runtime/triage.h"
 
 /* Docker and ctr show the last error in the log that they name; Podman shows standard error. */
 static int report(const struct arguments *arguments, const struct error *error)
@@ -28,12 +31,6 @@ static int report(const struct arguments *arguments, const struct error *error)
         fprintf(log, "%s\n", arguments->log_is_json ? json_line(line) : message);
     fprintf(stderr, "%s\n", message);
     return STATUS_FAILED;
-}
-
-/* Not by PATH, which engines leave unset for some calls: each call must reach the same runtime. */
-static char *find_runtime(const char *configured)
-{
-    return configured ? program_find(configured) : program_find("runc") ?: program_find("crun");
 }
 
 /* Root in a user namespace does not own the whole range of ids. */
@@ -75,7 +72,29 @@ static int prepare_exec(const struct arguments *arguments, char **argv, uint64_t
     return err || !arguments->process ? err : bundle_prepare_exec(arguments, permitted, error);
 }
 
-static int wrap(struct arguments *arguments, char **argv, struct error *error)
+/* `runtime` is where the one that is `configured` was found. */
+static int become(char *runtime, const char *configured, char **words, struct error *error)
+{
+    if (!runtime)
+        return fail(error, -ENOENT, "cannot find %s; install it, or set `runtime` in postern.conf",
+                    configured ?: "runc");
+    words[0] = runtime;
+    execv(runtime, words);
+    return fail_errno(error, -errno, "cannot run %s", runtime);
+}
+
+/* Where `runtime` is not the one that is used, it must not seem to give its isolation either. */
+static int check_runtimes(const char *runtime, const char *configured, struct error *error)
+{
+    AUTO_FREE char *other = configured ? wrapped_find(configured) : NULL;
+
+    if (other && (!runtime || strcmp(other, runtime) != 0) && wrapped_check(other, error))
+        return -ENOTSUP;
+    return runtime ? wrapped_check(runtime, error) : 0;
+}
+
+/* `earlier` is the engine's earlier default, or NULL. */
+static int wrap(struct arguments *arguments, const char *earlier, char **words, struct error *error)
 {
     AUTO(config_free) struct config config;
     uint64_t permitted = 0;
@@ -83,31 +102,48 @@ static int wrap(struct arguments *arguments, char **argv, struct error *error)
     config_init(&config);
     int err = config_read(&config, NULL, error);
 
-    AUTO_FREE char *runtime = find_runtime(config.runtime);
+    AUTO_FREE char *runtime = wrapped_find(earlier ?: config.runtime);
 
     arguments->is_for_crun = runtime && text_starts_with(basename(runtime), "crun");
     arguments->shows_info = !config_says(config.info, "off");
     if (!err)
         err = capabilities_parse(config.permit_capabilities, &permitted, error);
+    if (arguments->action == RUNTIME_DELETE) {
+        later_report_at_delete(arguments->id);
+        start_end(arguments->id);
+    }
     /* A mistake in the configuration must not keep a container from being stopped. */
-    if (arguments->action == RUNTIME_DELETE)
-        start_forget(arguments->id);
     if (arguments->action == RUNTIME_PASS || arguments->action == RUNTIME_DELETE)
         err = 0;
     else if (arguments->action == RUNTIME_START)
         err = start_prepare(arguments->id, error);
     else if (!err && arguments->action == RUNTIME_CREATE)
-        err = prepare_create(arguments, permitted, error);
+        err = check_runtimes(runtime, config.runtime, error)
+                  ?: prepare_create(arguments, permitted, error);
     else if (!err)
-        err = prepare_exec(arguments, argv, permitted, error);
-    if (err)
-        return err;
-    if (!runtime)
-        return fail(error, -ENOENT, "cannot find %s; install it, or set `runtime` in postern.conf",
-                    config.runtime ?: "runc");
-    argv[0] = runtime;
-    execv(runtime, argv);
-    return fail_errno(error, -errno, "cannot run %s", runtime);
+        err = prepare_exec(arguments, words, permitted, error);
+    return err ?: become(runtime, earlier ?: config.runtime, words, error);
+}
+
+/* `words` is the earlier default, its options, "--", and what the engine gave. */
+static int act_as_default(char **words, struct arguments *arguments, struct error *error)
+{
+    char **given = words + 1;
+    size_t count = 0;
+
+    while (*given && strcmp(*given, "--") != 0)
+        given++;
+    while (given[count])
+        count++;
+    if (count == 0)
+        return fail(error, -EINVAL, WRAPPED_ELSE " needs a runtime, and \"--\" after its options");
+    memmove(given, given + 1, count * sizeof(*given));
+    if (triage_is_ours(given))
+        return arguments_parse((int)count, given - 1, arguments, error)
+                   ?: wrap(arguments, words[0], words, error);
+    AUTO_FREE char *runtime = wrapped_find(words[0]);
+
+    return become(runtime, words[0], words, error);
 }
 
 int main(int argc, char **argv)
@@ -117,7 +153,9 @@ int main(int argc, char **argv)
 
     if (argc == 2 && strcmp(argv[1], OCI_HOOK_ARGUMENT) == 0)
         return bundle_run_hook(&error) ? report(&arguments, &error) : STATUS_OK;
-    if (arguments_parse(argc, argv, &arguments, &error) == 0)
-        wrap(&arguments, argv, &error);
+    if (argc > 2 && strcmp(argv[1], WRAPPED_ELSE) == 0)
+        act_as_default(argv + 2, &arguments, &error);
+    else if (arguments_parse(argc, argv, &arguments, &error) == 0)
+        wrap(&arguments, NULL, argv, &error);
     return report(&arguments, &error);
 }

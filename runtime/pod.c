@@ -11,6 +11,7 @@
 #include "runtime/oci.h"
 
 #define ANNOTATION "postern/allow"
+#define CRI_NAMESPACE ".task/k8s.io/" /* of containerd */
 #define CONFIG_MAPS "/volumes/kubernetes.io~configmap/"
 
 static json_object *annotations_of(json_object *config)
@@ -40,35 +41,39 @@ static char *find_home(json_object *config, const struct pod *pod)
     return NULL;
 }
 
-static void add_label(struct spec *spec, const char *key, const char *value, bool is_own)
+static void add_label(struct spec *spec, const char *key, const char *value)
 {
     ARRAY_ADD(
         &spec->labels,
-        (struct label){xstrdup(key), text_escape(value, strnlen(value, LABEL_BYTES_MAX)), is_own});
+        (struct label){xstrdup(key), text_escape(value, strnlen(value, LABEL_BYTES_MAX)), true});
 }
 
-bool pod_identify(json_object *config, const char *bundle, struct spec *spec)
+int pod_identify(json_object *config, const char *bundle, struct spec *spec, struct error *error)
 {
     AUTO(pod_free) struct pod pod = {0};
 
     if (!cri_identify(annotations_of(config), bundle, &pod))
-        return false;
+        return 0;
     AUTO_FREE char *life = xasprintf("%s %s", pod.uid, pod.container);
 
+    spec->home = find_home(config, &pod);
+    /* To take it for no pod would be as wrong, since its namespace's ceiling would be lost. */
+    if (!spec->home && !pod.is_pause && !strstr(bundle, CRI_NAMESPACE))
+        return fail(error, -EPERM,
+                    "its annotations tell of a pod, but it has none of the kubelet's mounts");
     spec->kind = &kinds[pod.is_pause ? KIND_PAUSE : KIND_POD];
     spec->name =
         xasprintf("%s_%s_%s", pod.namespace, pod.name, pod.is_pause ? "POD" : pod.container);
-    spec->home = find_home(config, &pod);
-    add_label(spec, "namespace", pod.namespace, spec->home || !pod.may_be_forged);
-    add_label(spec, "pod", pod.name, spec->home || !pod.may_be_forged);
+    add_label(spec, "namespace", pod.namespace);
+    add_label(spec, "pod", pod.name);
     if (pod.is_pause)
-        return true;
+        return 1;
     spec->image = text_escape(pod.image, strnlen(pod.image, LABEL_BYTES_MAX));
     spec->pod_namespace = TAKE(pod.namespace);
     /* The kubelet restarts a container under a new id. */
     if (spec->home)
         spec->life_id = must(SHA256Data((const uint8_t *)life, strlen(life), NULL));
-    return true;
+    return 1;
 }
 
 static PRINTF(2) void warn(char **warnings, const char *format, ...)
@@ -109,6 +114,11 @@ static void find_config_map(json_object *config, const struct pod *pod, struct s
     }
 }
 
+bool pod_is_annotation(const char *name)
+{
+    return strcmp(name, ANNOTATION) == 0 || text_starts_with(name, ANNOTATION ".");
+}
+
 void pod_find_policy(json_object *config, const char *bundle, struct spec *spec, char **warnings)
 {
     json_object *annotations = annotations_of(config);
@@ -123,8 +133,7 @@ void pod_find_policy(json_object *config, const char *bundle, struct spec *spec,
     if (spec->sources.count == 0 && json_get_text(annotations, chosen))
         sources_add_text(&spec->sources, chosen, json_get_text(annotations, chosen));
     json_object_object_foreach (annotations, key, value) {
-        if (value && text_starts_with(key, "postern/") && strcmp(key, ANNOTATION) != 0 &&
-            !text_starts_with(key, ANNOTATION "."))
+        if (value && text_starts_with(key, "postern/") && !pod_is_annotation(key))
             warn(warnings, "the annotation %s means nothing; write " ANNOTATION, key);
     }
 }

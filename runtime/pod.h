@@ -6,10 +6,12 @@
 
 #include "protocol/spec.h"
 
-/* Sets its kind, name and labels, and its home. False if it is of no pod. */
-bool pod_identify(json_object *config, const char *bundle, struct spec *spec);
+/* Sets its kind, name and labels, and its home. 1, or 0 if it is of no pod. */
+int pod_identify(json_object *config, const char *bundle, struct spec *spec, struct error *error);
 /* Adds the source of its policy, if a ConfigMap or an annotation is one. Adds to `warnings` too. */
 void pod_find_policy(json_object *config, const char *bundle, struct spec *spec, char **warnings);
 /* The mount of the pod's /etc/hosts or /etc/resolv.conf, which its containers share; or NULL. */
 json_object *pod_shared_mount(json_object *config, const char *bundle, const char *path);
 void pod_describe_network(json_object *config, const char *bundle, struct spec *spec);
+/* Whether a source of this name is one of the annotations that give a policy. */
+bool pod_is_annotation(const char *name);

@@ -6,7 +6,8 @@
 
 #include "base/file.h"
 #include "policies/sources.h"
-#include "runtime/oci.h"
+#include "runtime/oci_rewrite.h"
+#include "runtime/pin.h"
 #include "runtime/pod.h"
 
 /* On a volume's file that came from an image: its time of change, which an
@@ -80,6 +81,21 @@ static int is_from_image(json_object *config, const struct holder *holder, int f
     return setxattr(link, IMAGE_MARK, when, strlen(when), 0) < 0 ? -errno : 1;
 }
 
+/*
+ * An engine's copy keeps the image's time of change, which lies outside the copy's own life. That
+ * shows one from an image which Postern never saw.
+ */
+static bool was_written_there(int file)
+{
+    struct statx status;
+
+    if (statx(file, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) < 0)
+        return false;
+    int64_t born = (status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_ctime).tv_sec;
+
+    return status.stx_mtime.tv_sec >= born && status.stx_mtime.tv_sec <= status.stx_ctime.tv_sec;
+}
+
 static int check_directory(json_object *config, const char *file, struct error *error)
 {
     AUTO(facts_free) struct facts facts = {0};
@@ -123,8 +139,14 @@ static int find_file(json_object *config, struct sources *sources, struct error 
         return r > 0 ? 0
                      : fail_errno(error, r, "%s came from the image, so remove it; cannot mark it",
                                   path);
-    if (*holder.rest && (r = check_directory(config, path, error)))
+    if ((r = *holder.rest ? check_directory(config, path, error)
+                          : pin_refuse_links(config, path, error)))
         return r;
+    if (holder.is_volume && !was_written_there(file))
+        return fail(error, -EPERM,
+                    "the policy %s was copied into its volume, perhaps from an image; if it is "
+                    "yours, `touch` it",
+                    path);
     sources_add_file(sources, path);
     if (holder.is_volume)
         sources->at[0].within = file_absolute(holder.source);
@@ -141,12 +163,58 @@ static int read_saved_sources(const char *saved, struct spec *spec, struct error
     return 0;
 }
 
-int policy_source_read(json_object *config, const char *bundle, struct spec *spec,
-                       struct error *error)
+/* An empty value is no value. */
+static const char *variable_of(json_object *config)
 {
-    json_object *process = json_get(config, "process", json_type_object);
-    const char *variable = oci_variable(process, OCI_POLICY_VARIABLE);
-    const char *saved = oci_saved_sources(config);
+    const char *value =
+        oci_variable(json_get(config, "process", json_type_object), OCI_POLICY_VARIABLE);
+
+    return value && value[strspn(value, " \t\r\n")] ? value : NULL;
+}
+
+bool policy_source_is_named(json_object *config)
+{
+    json_object *mounts = json_get(config, "mounts", json_type_array);
+    bool is_named = variable_of(config) || oci_saved_sources(config);
+
+    /* Not the topmost alone, or an image could cover the operator's mount with a volume. */
+    for (size_t i = 0; !is_named && i < json_count(mounts); i++) {
+        const char *source = oci_mount_source(json_at(mounts, i));
+        const char *rest = oci_mount_rest(json_at(mounts, i), OCI_POLICY_FILE);
+        AUTO_FD int file = source && rest ? file_find_within(source, rest, O_NOFOLLOW) : -1;
+
+        is_named = source && rest && (!*rest || file >= 0);
+    }
+    return is_named;
+}
+
+/* The source's name says who gave it, in messages and in a bundle that is created again. */
+static void add_variable(const char *value, struct givers *givers, struct spec *spec)
+{
+    AUTO_FREE char *whole = xasprintf(OCI_POLICY_VARIABLE "=%s", value);
+    enum giver giver = spec->kind->is_build ? GIVER_OPERATOR : giver_of(givers, whole);
+
+    sources_add_text(&spec->sources,
+                     giver == GIVER_OPERATOR  ? OCI_POLICY_VARIABLE
+                     : giver == GIVER_UNKNOWN ? OCI_POLICY_VARIABLE " (its image cannot be read)"
+                                              : "the image's " OCI_POLICY_VARIABLE,
+                     value);
+}
+
+/* In a pod or a build, the operator's variable cannot be told from the image's. */
+static bool may_be_images(const struct spec *spec)
+{
+    const char *origin = spec->sources.count > 0 ? spec->sources.at[0].origin : NULL;
+
+    if (!origin || pod_is_annotation(origin))
+        return false;
+    return spec->kind != &kinds[KIND_RUNTIME] || strcmp(origin, OCI_POLICY_VARIABLE) != 0;
+}
+
+int policy_source_read(struct givers *givers, struct spec *spec, struct error *error)
+{
+    json_object *config = givers->config;
+    const char *variable = variable_of(config), *saved = oci_saved_sources(config);
     AUTO_FREE char *errors = NULL;
     AUTO_FREE char *warnings = NULL;
     int err = 0;
@@ -154,14 +222,16 @@ int policy_source_read(json_object *config, const char *bundle, struct spec *spe
     if (saved)
         err = read_saved_sources(saved, spec, error);
     else if (spec->pod_namespace)
-        pod_find_policy(config, bundle, spec, &warnings);
+        pod_find_policy(config, givers->bundle, spec, &warnings);
     else if (spec->kind->hides_policy_file)
         err = find_file(config, &spec->sources, error);
-    if (!saved && variable && spec->sources.count == 0 && !spec->kind->is_pause)
-        sources_add_text(&spec->sources, OCI_POLICY_VARIABLE, variable);
+    if (!err && !saved && variable && spec->sources.count == 0 && !spec->kind->is_pause)
+        add_variable(variable, givers, spec);
     if (!err && sources_read(spec, true, &errors))
         return fail(error, -EINVAL, "%.*s", (int)strlen(errors) - 1, errors);
     if (warnings)
         text_append(&spec->warnings, warnings);
+    if (may_be_images(spec))
+        spec->offered = TAKE(spec->policy);
     return err;
 }

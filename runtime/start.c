@@ -7,6 +7,7 @@
 #include "base/paths.h"
 #include "protocol/control.h"
 #include "runtime/origin.h"
+#include "runtime/pin.h"
 #include "runtime/request.h"
 
 static char *link_of(const char *directory, const char *id)
@@ -18,7 +19,7 @@ static char *link_of(const char *directory, const char *id)
     return path;
 }
 
-void start_forget(const char *id)
+static void forget(const char *id)
 {
     AUTO_FREE char *created = link_of(PATH_CREATED, id);
     AUTO_FREE char *running = link_of(PATH_RUNNING, id);
@@ -48,7 +49,7 @@ static int leave_link(const char *directory, const char *id, const char *bundle,
 
 int start_expect(const char *id, const char *bundle, bool waits, struct error *error)
 {
-    start_forget(id);
+    forget(id);
     return leave_link(PATH_RUNNING, id, bundle, error)
                ?: waits ? leave_link(PATH_CREATED, id, bundle, error)
                         : 0;
@@ -82,12 +83,25 @@ int start_prepare(const char *id, struct error *error)
     if (!bundle)
         return 0;
     if ((err = request_load_config(bundle, &config, error)) ||
-        (err = request_load(bundle, &spec, error)))
+        (err = request_load(bundle, &spec, error)) || (err = pin_check(&spec, error)))
         return err;
+    /* For other builders, the process that `create` left beside the step says these. */
+    if (spec.kind && spec.kind->is_build && origin_drops_late_output(config, id, bundle))
+        say_lines("warning: ", spec.warnings);
     AUTO_JSON json_object *before = spec_write(&spec, SPEC_NETWORK, json_new());
 
     origin_describe_network(config, id, bundle, &spec);
     AUTO_JSON json_object *now = spec_write(&spec, SPEC_NETWORK, json_new());
 
     return json_object_equal(before, now) ? 0 : tell_daemon(bundle, &spec, error);
+}
+
+void start_end(const char *id)
+{
+    AUTO_FREE char *bundle = start_bundle_of(id);
+    AUTO_SPEC struct spec spec = {0};
+
+    if (bundle && request_load(bundle, &spec, &(struct error){""}) == 0)
+        pin_release(&spec);
+    forget(id);
 }

@@ -13,6 +13,7 @@ int start_expect(const char *id, const char *bundle, bool waits, struct error *e
 /* NULL if there is no link. The caller frees it. */
 char *start_bundle_of(const char *id);
 int start_prepare(const char *id, struct error *error);
-void start_forget(const char *id);
+/* At `delete`. */
+void start_end(const char *id);
 /* Returns once the container is forgotten, which is at once if it was never expected. */
 void start_await_delete(const char *id);

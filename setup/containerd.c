@@ -1,7 +1,7 @@
 /*
- * containerd has one file, and an import would replace a whole section of it. So lines are added,
- * each with a mark by which --undo finds it. Postern reads no TOML: containerd says what the result
- * means, and only one that means the right thing is written.
+ * Before containerd 2, an import replaces a whole section, so Postern cannot have a file of its
+ * own. Lines are added instead, each with a mark by which --undo finds it. containerd says what the
+ * result means, and only one that means the right thing is written.
  */
 #include <regex.h>
 #include <sys/mman.h>
@@ -9,13 +9,21 @@
 #include "base/file.h"
 #include "base/program.h"
 #include "setup/plan.h"
+#include "setup/toml.h"
 
 #define CONFIG "/etc/containerd/config.toml"
+#define CRI_HEADING "\\[ *plugins\\.[^]]*cri"
 #define MARK " # postern setup"
 #define SET_ASIDE "# postern setup set aside: "
 #define DEFAULT_LINE "default_runtime_name = \"postern\"" MARK "\n"
 #define ANNOTATIONS "postern/*"
 #define RUNTIME_TYPE "runtime_type = \"io.containerd.runc.v2\"" MARK "\n"
+
+/* config.toml, or a file that it imports. */
+struct target {
+    const char *path;
+    const char *version; /* the line that an import needs to be read alone; else "" */
+};
 
 /* The line of `text` that matches, or NULL. */
 static const char *find_line(const char *text, const char *pattern)
@@ -38,7 +46,7 @@ static const char *after_line(const char *line)
 }
 
 /* The file as it was before any setup. */
-static int strip(const char *text, char **bare, struct error *error)
+static int strip(const char *path, const char *text, char **bare, struct error *error)
 {
     bool is_in_ours = false;
 
@@ -50,25 +58,36 @@ static int strip(const char *text, char **bare, struct error *error)
         if (find_line(line, "\\["))
             is_in_ours = is_ours;
         if (is_in_ours && !is_ours && find_line(line, "[^ \t\r#]"))
-            return fail(error, -EEXIST, CONFIG " has lines of yours in a table that Postern added");
+            return fail(error, -EEXIST, "%s has lines of yours in a table that Postern added",
+                        path);
         if (!is_ours)
             text_append(bare, line + (text_starts_with(line, SET_ASIDE) ? strlen(SET_ASIDE) : 0));
     }
     return 0;
 }
 
-/* The whole configuration that containerd makes of a text, or NULL if it takes none. */
-static char *meaning_of(const char *text)
+/*
+ * The whole configuration that containerd makes of a text, or NULL if it takes none. Imports are
+ * found from the file's own directory, so the trial stands there for a moment if it can.
+ */
+static char *meaning_of(const struct target *target, const char *text)
 {
     AUTO_FREE char *program = program_find("containerd");
-    AUTO_FD int file = memfd_create("config.toml", 0);
-    AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", file);
+    AUTO_FREE char *whole =
+        xasprintf("%s%s", find_line(text, "version *=") ? "" : target->version, text);
+    AUTO_FREE char *beside = xasprintf("%.*s.postern-XXXXXX",
+                                       (int)(basename(target->path) - target->path), target->path);
+    AUTO_FD int trial = find_line(text, "imports *=") ? mkstemp(beside) : -1;
+    AUTO_FD int file = trial < 0 ? memfd_create("config.toml", 0) : -1;
+    AUTO_FREE char *in_memory = xasprintf("/proc/self/fd/%d", file);
     char *dump = NULL;
 
-    if (program && file_write_fd(file, text, strlen(text)) == 0)
-        (void)program_output(
-            (char *[]){program, "--log-level=error", "--config", path, "config", "dump", NULL},
-            SETUP_FILE_MAX, &dump);
+    if (program && file_write_fd(trial < 0 ? file : trial, whole, strlen(whole)) == 0)
+        (void)program_output((char *[]){program, "--log-level=error", "--config",
+                                        trial < 0 ? in_memory : beside, "config", "dump", NULL},
+                             SETUP_FILE_MAX, &dump);
+    if (trial >= 0)
+        unlink(beside);
     return dump;
 }
 
@@ -118,24 +137,26 @@ static bool is_right(const char *meaning, const struct wish *wish, bool is_defau
            (!is_default || find_line(meaning, "default_runtime_name = .postern."));
 }
 
-static int add_runtime(const char *bare, const struct wish *wish, bool is_default,
-                       struct plan *plan, struct error *error)
+static int add_runtime(const struct target *target, const char *bare, const struct wish *wish,
+                       bool is_default, struct plan *plan, struct error *error)
 {
-    const char *table = table_of(bare);
+    const char *table = table_of(*target->version ? target->version : bare);
     AUTO_FREE char *start =
         xasprintf("%s%s%s", bare, !*bare || text_ends_with(bare, "\n") ? "" : "\n",
                   find_line(bare, "[^ \t\r#]") ? "" : "version = 2" MARK "\n");
-    AUTO_FREE char *before = meaning_of(start);
+    AUTO_FREE char *before = meaning_of(target, start);
     AUTO_FREE char *text = is_default ? with_default(start, table) : xstrdup(start);
     AUTO_FREE char *lines =
         runtime_lines(table, wish->runtime, find_line(before ?: bare, "SystemdCgroup *= *true"));
 
+    free(plan->paste);
     plan->paste = is_default ? xasprintf("[%s]\n" DEFAULT_LINE "%s", table, lines) : xstrdup(lines);
     if (!before)
-        return fail(error, -EBADMSG, "containerd is not installed, or cannot read " CONFIG);
+        return fail(error, -EBADMSG, "containerd is not installed, or cannot read %s",
+                    target->path);
     if (!has_runtime(before, "postern"))
         text_append(&text, lines);
-    AUTO_FREE char *after = meaning_of(text);
+    AUTO_FREE char *after = meaning_of(target, text);
 
     /* Before version 2, naming one runtime drops the built-in one. */
     if (has_runtime(before, "runc") && after && !has_runtime(after, "runc")) {
@@ -143,36 +164,94 @@ static int add_runtime(const char *bare, const struct wish *wish, bool is_defaul
 
         text_append(&text, runc);
         free(after);
-        after = meaning_of(text);
+        after = meaning_of(target, text);
     }
     if (!is_right(after, wish, is_default))
-        return fail(error, -EBADMSG,
-                    "containerd would not take the runtime from " CONFIG
-                    ", or has another under that name");
-    return plan_set(plan, CONFIG, text, 0644, error);
+        return fail(error, -ENOTSUP,
+                    "containerd would not take the runtime from %s, or has another under that name",
+                    target->path);
+    return plan_set(plan, target->path, text, 0644, error);
 }
 
-int plan_containerd(const struct wish *wish, struct plan *plan, struct error *error)
+static int plan_file(const struct target *target, const struct wish *wish, struct plan *plan,
+                     struct error *error)
 {
+    const char *path = target->path;
     AUTO_FREE char *text = NULL;
     AUTO_FREE char *bare = NULL;
     size_t len = 0;
-    int err = plan_read(CONFIG, &text, &len, error) ?: strip(text ?: "", &bare, error);
+    int err = plan_read(path, &text, &len, error) ?: strip(path, text ?: "", &bare, error);
 
-    plan->reload = "`systemctl restart containerd`";
     if (!err && text && strlen(text) != len)
-        err = fail(error, -EBADMSG, CONFIG " is not UTF-8");
+        err = fail(error, -EBADMSG, "%s is not UTF-8", path);
     if (!err && wish->undo && has_runtime(bare, "postern"))
-        err = fail(error, -EEXIST, "`postern setup` did not add the runtime to " CONFIG);
+        err = fail(error, -EEXIST, "`postern setup` did not add the runtime to %s", path);
     if (err) {
+        free(plan->paste);
         plan->paste = runtime_lines(table_of(text ?: ""), wish->runtime, false);
         return err;
     }
     if (wish->undo && (!text || strcmp(text, bare) == 0))
         return 0;
     if (wish_removes_runtime(wish))
-        return plan_set(plan, CONFIG, bare, 0644, error);
+        return plan_set(plan, path, bare, 0644, error);
     bool is_default = text && find_line(text, "default_runtime_name = .postern." MARK);
 
-    return add_runtime(bare, wish, wish_wants_default(wish, is_default), plan, error);
+    return add_runtime(target, bare, wish, wish_wants_default(wish, is_default), plan, error);
+}
+
+/* The CRI plugin's part of a whole configuration, which ends at the next plugin's heading. */
+static char *cri_part(const char *meaning)
+{
+    const char *start = meaning ? find_line(meaning, CRI_HEADING) : NULL;
+    const char *end = start ? strstr(start, "\n  [plugins.") : NULL;
+
+    return start ? must(strndup(start, end ? (size_t)(end - start) : strlen(start))) : xstrdup("");
+}
+
+/* Whether this import's section for the CRI plugin is the one that holds. */
+static bool has_last_word(const struct target *import, const char *meaning)
+{
+    AUTO_FREE char *text = NULL;
+
+    if (plan_read(import->path, &text, NULL, &(struct error){""}) || !text ||
+        !find_line(text, CRI_HEADING))
+        return false;
+    AUTO_FREE char *alone = meaning_of(import, text);
+    AUTO_FREE char *ours = cri_part(alone);
+    AUTO_FREE char *whole = cri_part(meaning);
+
+    return strcmp(ours, whole) == 0;
+}
+
+int plan_containerd(const struct wish *wish, struct plan *plan, struct error *error)
+{
+    const struct target config = {CONFIG, ""};
+    AUTO_FREE char *text = NULL;
+
+    plan->reload = "`systemctl restart containerd`";
+    /* Older ones expand a relative glob in their working directory, which for a service is this. */
+    if (chdir("/") < 0)
+        abort();
+    int err = plan_file(&config, wish, plan, error);
+
+    if (err != (wish->undo ? 0 : -ENOTSUP) || plan_read(CONFIG, &text, NULL, error) || !text)
+        return err;
+    AUTO_FREE char *meaning = meaning_of(&config, text);
+    const char *imports = find_line(meaning ?: "", "imports *="),
+               *line = find_line(text, "version *=");
+    AUTO_FREE char *list = imports ? must(strndup(imports, strcspn(imports, "\n"))) : NULL;
+    AUTO_FREE char *version =
+        line ? xasprintf("%.*s\n", (int)strcspn(line, "\n"), line) : xstrdup("");
+
+    for (const char *rest = list; wish->undo ? !err : err == -ENOTSUP;) {
+        AUTO_FREE char *path = toml_next_string(&rest);
+        const struct target import = {path, version};
+
+        if (!path)
+            break;
+        if (strcmp(path, CONFIG) != 0 && (wish->undo || has_last_word(&import, meaning)))
+            err = plan_file(&import, wish, plan, error);
+    }
+    return err;
 }

@@ -90,7 +90,16 @@ bool wish_removes_runtime(const struct wish *wish)
     return wish->undo && !wish->as_default && !wish->for_builds;
 }
 
+enum share wish_share(const struct wish *wish, bool is_asked, enum share now)
+{
+    if (wish_removes_runtime(wish))
+        return SHARE_NONE;
+    if (wish->undo)
+        return is_asked && now == SHARE_ALL ? SHARE_NAMED : now;
+    return is_asked || now == SHARE_ALL ? SHARE_ALL : SHARE_NAMED;
+}
+
 bool wish_wants_default(const struct wish *wish, bool is_default)
 {
-    return wish->as_default ? !wish->undo : is_default && !wish_removes_runtime(wish);
+    return wish_share(wish, wish->as_default, is_default ? SHARE_ALL : SHARE_NONE) == SHARE_ALL;
 }

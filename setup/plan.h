@@ -1,9 +1,10 @@
 /* What `postern setup` is going to write. All of it is worked out before any file is touched. */
 #pragma once
 
-#include "base/array.h"
+#include "engines/wrapped.h"
 
 #define SETUP_FILE_MAX (4U << 20)
+#define UTF8_MARK "\xef\xbb\xbf"
 
 struct wish {
     const char *runtime; /* the path of postern-runc, which needs no quoting anywhere */
@@ -38,7 +39,9 @@ int plan_set_own(struct plan *plan, const char *path, const char *text, struct e
 int plan_apply(const struct plan *plan, struct error *error);
 
 bool wish_removes_runtime(const struct wish *wish);
-/* Whether Postern is to be the engine's default runtime, given whether it is now. */
+/* What it is to be, given what it is. `is_asked` is the wish's --default, or its --builds. */
+enum share wish_share(const struct wish *wish, bool is_asked, enum share now);
+/* For an engine that has no SHARE_NAMED. */
 bool wish_wants_default(const struct wish *wish, bool is_default);
 
 /* One for each engine. */

@@ -37,11 +37,17 @@ static bool are_among(const struct host_servers *servers, const char *list)
     return found == servers->count;
 }
 
+bool dns_route_is_inside(const struct spec *spec, const struct endpoint *server)
+{
+    return spec->own_netns && !spec->kind->is_of_pod && addr_is_loopback(&server->addr) &&
+           !addr_is_docker_dns(&server->addr);
+}
+
 void dns_route_settle(struct spec *spec)
 {
     AUTO(resolv_conf_free) struct resolv_conf hosts = resolv_conf_read(HOST_RESOLV_CONF);
     spec_set(&spec->barred_servers, NULL);
-    struct host_servers given = usable(spec);
+    struct host_servers all = host_servers_of(spec->nameservers), given = usable(spec);
     bool is_behind_stub = spec->kind->is_container && spec->own_netns &&
                           strcmp(hosts.nameservers, RESOLVED_STUB " ") == 0;
     AUTO(resolv_conf_free)
@@ -50,6 +56,11 @@ void dns_route_settle(struct spec *spec)
 
     if (!spec->search)
         spec->search = xasprintf("%s %s", spec->own_domain ? spec->own_domain : "", hosts.search);
+    /* One that is inside must stay on the list, for a ceiling to bar it. */
+    spec->has_uplinks = false;
+    for (size_t i = 0; !spec->has_engines_servers && i < all.count; i++)
+        if (dns_route_is_inside(spec, &all.at[i]))
+            return;
     /* An engine asks the servers behind the stub, which itself drops single labels and ".local". */
     spec->has_uplinks = uplinks.nameservers[0] && are_among(&given, uplinks.nameservers);
     if (spec->has_uplinks || are_among(&given, hosts.nameservers))
@@ -80,8 +91,9 @@ int dns_route_of(const struct sandbox *sandbox, struct dns_route *route)
     route->servers_are_for_all = !has_upstream && !spec->has_uplinks;
     route->engine_is_for_all = !has_upstream;
     route->is_clusters = spec->kind->is_of_pod;
-    route->engine_is_known = spec->engine_dns != NULL;
-    if (!spec->own_netns || endpoint_parse(engine, PORT_DNS, &address))
+    route->engine_is_known = spec->engine_dns && !spec->barred_servers;
+    /* An engine's DNS forwards to the container's own servers, and so would ask a barred one. */
+    if (!spec->own_netns || spec->barred_servers || endpoint_parse(engine, PORT_DNS, &address))
         return -1;
     AUTO_FD int netns = netns_of_socket(sandbox->sockets.fd[0]);
     int fd = netns < 0 ? netns

@@ -9,6 +9,7 @@
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/rules.h"
 #include "policies/ceiling.h"
+#include "policies/idle.h"
 #include "policies/judge.h"
 
 struct edit {
@@ -20,6 +21,7 @@ struct edit {
     const char *what;      /* for the record of changes */
     bool keeps;            /* --keep */
     bool allows;
+    bool is_typed; /* it brings allow entries that somebody has just written */
 };
 
 static void edit_free(struct edit *edit)
@@ -100,21 +102,39 @@ static void report_change(struct client *client, const struct sandbox *sandbox,
     edits_announce(client, sandbox);
 }
 
-static int try_out(void *next, struct error *error)
+static int try_out(void *arg, struct error *error)
 {
+    const struct edit *edit = arg;
     AUTO(ruleset_free) struct ruleset ruleset = {0};
+    int err = compose_ruleset(&edit->next, &ruleset, error);
 
-    return compose_ruleset(next, &ruleset, error);
+    return err || !edit->is_typed
+               ? err
+               : idle_check(&ruleset.policy, &edit->sandbox->ruleset->policy, error);
+}
+
+/* After an update to no policy at all, these are the host's defaults. */
+static void report_open(struct client *client, const struct policy *policy)
+{
+    json_object *open = json_set(client->reply, "open", json_new_array());
+    char text[RULE_TEXT_SIZE];
+    int64_t count = 0;
+
+    for (size_t i = 0; i < policy->count; i++)
+        if (!policy->rules[i].deny && !rule_is_setting(&policy->rules[i]) &&
+            count++ < CHANGES_NAMED_MAX)
+            json_push_text(open, rule_format(&policy->rules[i], text));
+    json_set_int(client->reply, "open_count", count);
 }
 
 static int put_in_force(struct edit *edit, struct error *error)
 {
-    AUTO(change_free) struct change change = {0};
+    AUTO(change_free) struct change change = {.is_typed = edit->is_typed};
     struct sandbox *sandbox = edit->sandbox;
     struct error unstored;
 
     if (edit->client->only_tries)
-        return job_await(try_out, &edit->next, error);
+        return job_await(try_out, edit, error);
     events_drain(sandbox); /* under the policy that caused them */
     bool used_broker = sandbox->ruleset->policy.uses_broker;
     int err = rules_change(sandbox, &edit->next, &change, error);
@@ -124,6 +144,8 @@ static int put_in_force(struct edit *edit, struct error *error)
     if (!used_broker)
         edits_warn_of_trust(edit->client, sandbox);
     report_change(edit->client, sandbox, &change);
+    if (!sandbox->spec.policy[0] && sandbox->spec.added.count == 0)
+        report_open(edit->client, &sandbox->ruleset->policy);
     changes_record(edit->client, sandbox, edit->what, &change.entries);
     if (kept_store(&sandbox->spec, &unstored))
         client_warn(edit->client,
@@ -165,6 +187,15 @@ static struct policy without_timed(const struct policy *policy, const struct pol
     return lasting;
 }
 
+static bool has_allow_entry(const char *normal_form)
+{
+    for (const char *line = normal_form; line && *line;
+         line = strchrnul(line, '\n'), line += *line != '\0')
+        if (*line != '!')
+            return true;
+    return false;
+}
+
 /* Also if it only makes something last longer. */
 static bool may_widen(const struct edit *edit, const struct spec *asked)
 {
@@ -174,10 +205,8 @@ static bool may_widen(const struct edit *edit, const struct spec *asked)
     /* Or an image could keep a lockdown away by having a denial or a limit to lose. */
     if (asked->policy && !asked->policy[0])
         return false;
-    for (const char *line = asked->policy; edit->keeps && line && *line;
-         line = strchrnul(line, '\n'), line += *line != '\0')
-        if (*line != '!')
-            return true;
+    if (edit->keeps && has_allow_entry(asked->policy))
+        return true;
     if (!edit->next.policy || compose_ruleset(&edit->next, &next, &(struct error){""}))
         return true;
     AUTO_POLICY struct policy before = without_timed(now, now);
@@ -250,6 +279,7 @@ static int bring_under_ceiling(struct edit *edit, int err, struct error *error)
 {
     struct error cause = *error, ignored;
 
+    edit->is_typed = false;
     spec_free(&edit->next);
     spec_copy(&edit->next, &edit->sandbox->spec, SPEC_STATE);
     if (job_await(cut_to_bounds, edit, &ignored))
@@ -282,9 +312,11 @@ static int reload(struct edit *edit, const struct spec *asked, bool is_trusted, 
 
     if (err)
         return err;
-    if ((err = compose_check_apart(&edit->next, error)))
+    edit->is_typed = true;
+    if ((err = compose_check_apart(&edit->next, error)) ||
+        (err = put_in_force(edit, error)) == -EINVAL)
         return bring_under_ceiling(edit, err, error);
-    if ((err = put_in_force(edit, error)) <= 0)
+    if (err <= 0)
         return err;
     json_object *names = json_set(edit->client->reply, "held_back", json_new_array());
 
@@ -304,6 +336,7 @@ int edits_update(struct client *client, struct spec *asked, struct error *error)
 
     if (err || json_get_flag(client->request, "keep_edits"))
         return err ? err : reload(&edit, asked, true, error);
+    edit.is_typed = has_allow_entry(asked->policy);
     compose_override(&edit.next, asked);
     compose_drop_edits(&edit.next);
     /* An attached container has no policy but what its operator gave it, and keeps the latest. */
@@ -346,13 +379,16 @@ static void warn_if_overruled(struct client *client, const struct policy *policy
     char text[RULE_TEXT_SIZE], other[RULE_TEXT_SIZE];
     uint8_t protocol = rule->port_min ? rule->protocols & -rule->protocols : 0;
 
-    if (rule->deny || rule_is_for_requests(rule) ||
+    /* Where the host's last request rule goes, `*` may be left to allow all there. */
+    if (rule->deny || (allowing && rule_is_for_requests(rule)) ||
         (rule->kind != RULE_NAME && rule->kind != RULE_ADDRESS))
         return;
     struct judged judged =
         rule->name ? policy_judge_name(policy, rule->name, protocol, rule->port_min)
                    : policy_judge_address(policy, &rule->addr, protocol, rule->port_min);
 
+    if (rule_is_for_requests(rule) && judged.verdict.action == ACTION_BROKER)
+        return;
     if (allowing ? judged.match.rule && judged.verdict.reason == REASON_DENIED
                  : reason_passes(judged.verdict.reason))
         client_warn(client, "'%s' is still %s by '%s'", rule_format(rule, text),
@@ -397,7 +433,8 @@ static int apply_entries(void *arg, struct error *error)
 static int edit_entries(struct client *client, const struct spec *asked, bool allowing,
                         struct error *error)
 {
-    AUTO(edit_free) struct edit edit = {.allows = allowing};
+    AUTO(edit_free)
+    struct edit edit = {.allows = allowing, .is_typed = allowing && has_allow_entry(asked->policy)};
     int err = edit_start(&edit, client, asked, error) ?: job_await(apply_entries, &edit, error);
 
     if (err || (err = check_and_apply(&edit, error)) <= 0)

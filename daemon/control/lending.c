@@ -250,13 +250,13 @@ static int plan_for_broker(void *spec, struct error *error)
     return compose_ruleset(spec, &planned, error) ?: planned.policy.wants_broker;
 }
 
-/* What is wrong with its policy is for the attach to say. */
+/* A container is refused here already, since Podman may not show why a hook failed. */
 int lending_plan(struct client *client, struct spec *asked, struct error *error)
 {
     struct error note;
+    int err = asked->kind ? admission_settle(asked, &note, error) : -EINVAL;
 
     json_set_flag(client->reply, "wants_broker",
-                  asked->kind && admission_settle(asked, &note, error) == 0 &&
-                      job_await(plan_for_broker, asked, error) > 0);
-    return 0;
+                  !err && job_await(plan_for_broker, asked, error) > 0);
+    return asked->kind && asked->kind->is_container ? err : 0;
 }

@@ -13,6 +13,8 @@
 #include "daemon/report/events.h"
 #include "daemon/report/metrics.h"
 #include "daemon/sandbox/aborts.h"
+#include "daemon/sandbox/guards.h"
+#include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/lifecycle.h"
 #include "daemon/sandbox/pod_bounds.h"
@@ -46,6 +48,10 @@ static int on_attach(struct client *client, struct spec *asked, struct error *er
     }
     if (note.text[0])
         client_warn(client, "%s", note.text);
+    AUTO(texts_free) struct texts weaknesses = sandbox_weaknesses(sandbox);
+
+    ARRAY_EACH (weakness, &weaknesses)
+        client_warn(client, "%s", *weakness);
     AUTO(difference_free)
     struct difference entries = difference_between(NULL, &sandbox->ruleset->policy);
 
@@ -125,6 +131,7 @@ static int on_detach(struct client *client, struct spec *asked, struct error *er
     int err = json_get_flag(client->request, "all") ? detach_all(client, error)
                                                     : detach_named(client, asked, error);
 
+    holds_review();
     if (err)
         return err;
     resolver_sync(client_reply, client);
@@ -138,6 +145,22 @@ static int on_labels(struct client *client UNUSED, struct spec *asked, struct er
     if (!sandbox || sandbox->damage || !sandbox->spec.lacks_labels)
         return 0;
     spec_copy(&sandbox->spec, asked, SPEC_LABELS);
+    return state_save(sandbox->config.id, &sandbox->spec, error);
+}
+
+/* The watcher has judged an attached container anew, or has removed the record of one. */
+static int on_review(struct client *client UNUSED, struct spec *asked, struct error *error)
+{
+    struct sandbox *sandbox = sandbox_by_id(asked->cgroup_id);
+
+    if (!sandbox)
+        holds_review();
+    if (!sandbox || sandbox->damage)
+        return 0;
+    if (sandbox->spec.weak.count == 0 && asked->weak.count > 0)
+        say("%s has become weak: %s", sandbox->spec.name, asked->weak.at[0]);
+    spec_copy(&sandbox->spec, asked, SPEC_WEAKNESS);
+    guards_raise(sandbox);
     return state_save(sandbox->config.id, &sandbox->spec, error);
 }
 
@@ -234,6 +257,7 @@ static int on_metrics(struct client *client, struct spec *asked UNUSED, struct e
 
 enum access {
     READS,
+    READS_AS_ROOT,
     CHANGES,
     EDITS, /* and can be tried first */
 };
@@ -255,6 +279,7 @@ static const struct operation {
     {"detach", on_detach, CHANGES, OF_ALL},
     {"network", edits_network, CHANGES, OF_ONE},
     {"labels", on_labels, CHANGES, OF_ONE},
+    {"review", on_review, CHANGES, OF_ONE},
     {"followed", on_followed, CHANGES, OF_ONE},
     {"narrow", edits_narrow, CHANGES, OF_ONE},
     {"update", edits_update, EDITS, OF_ONE},
@@ -271,7 +296,7 @@ static const struct operation {
     {"lend", lending_lend, CHANGES, OF_ONE},
     {"add-secret", lending_add_secret, CHANGES, OF_ALL},
     {"remove-secret", lending_remove_secret, CHANGES, OF_ALL},
-    {"secrets", lending_list_secrets, READS, OF_NONE},
+    {"secrets", lending_list_secrets, READS_AS_ROOT, OF_NONE},
 };
 
 static bool is_long(const char *text)
@@ -284,7 +309,7 @@ static bool needs_job(const struct operation *operation, const struct spec *aske
 {
     if (operation->reach >= OF_ALL)
         return operation->reach == OF_ALL && job_is_holding(NULL);
-    if (is_long(asked->policy) || (named && job_is_holding(named)))
+    if (is_long(asked->policy) || is_long(asked->offered) || (named && job_is_holding(named)))
         return true;
     if (operation->handle == on_show && postern.counters->total.grants > GRANTS_LISTED_AT_ONCE)
         return true;
@@ -330,7 +355,8 @@ static int dispatch(struct client *client, struct error *error)
         if (strcmp(op, each->op) != 0 || (client->only_tries && each->access != EDITS))
             continue;
         if (client->caller.uid != 0 && each->access != READS)
-            return fail(error, -EPERM, "reader-group may only read; use sudo");
+            return fail(error, -EPERM,
+                        "reader-group may only read, and only about sandboxes; use sudo");
         if (spec_read(&asked, SPEC_REQUEST, client->request, error))
             return fail(error, -EPROTO, "the daemon cannot read this request: %s", error->text);
         return carry_out(each, client, &asked, error);

@@ -59,10 +59,12 @@ json_object *describe_summary(const struct sandbox *sandbox)
                   policy->unrestricted ? "unrestricted"
                   : policy->audit      ? "audit"
                                        : "enforce");
-    json_set_flag(summary, "weak", spec->weak.count > 0);
+    AUTO(texts_free) struct texts weaknesses = sandbox_weaknesses(sandbox);
+
+    json_set_flag(summary, "weak", weaknesses.count > 0);
     json_object *weak = json_set(summary, "weak_reasons", json_new_array());
 
-    ARRAY_EACH (reason, &spec->weak)
+    ARRAY_EACH (reason, &weaknesses)
         json_push_text(weak, *reason);
     json_set_int(summary, "entries", (int64_t)policy->count);
     json_set_int(summary, "grants", (int64_t)sandbox_dns_counters(sandbox)->grants);
@@ -117,6 +119,20 @@ static int compare_grants(const void *left, const void *right)
     return order ? order : strverscmp(json_get_text(a, "address"), json_get_text(b, "address"));
 }
 
+/* A name may be in several slots, and in the hosts file too. It is shown where it lasts longest. */
+static void drop_repeated_grants(json_object *sorted)
+{
+    for (size_t i = json_object_array_length(sorted); i-- > 1;) {
+        json_object *a = json_object_array_get_idx(sorted, i - 1);
+        json_object *b = json_object_array_get_idx(sorted, i);
+        bool first_lasts_longer =
+            json_get_int(a, "expires_in", INT64_MAX) > json_get_int(b, "expires_in", INT64_MAX);
+
+        if (compare_grants(&a, &b) == 0)
+            json_object_array_del_idx(sorted, first_lasts_longer ? i : i - 1, 1);
+    }
+}
+
 static json_object *describe_grants(const struct sandbox *sandbox)
 {
     struct grant_listing listing = {sandbox, json_new_array()};
@@ -124,6 +140,7 @@ static json_object *describe_grants(const struct sandbox *sandbox)
     kernel_each_entry(postern.kernel.grants, sizeof(struct grant_key), sizeof(struct grant),
                       list_grant, &listing);
     json_object_array_sort(listing.list, compare_grants);
+    drop_repeated_grants(listing.list);
     return listing.list;
 }
 

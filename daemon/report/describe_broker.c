@@ -37,7 +37,8 @@ static json_object *list_plain(const struct policy *policy)
     for (size_t i = 0; i < policy->count; i++) {
         const struct rule *rule = &policy->rules[i];
 
-        if ((rule_found(rule) & FOUND_WHOLE) && !is_covered(policy, rule, &forced))
+        if (!rule->deny && rule->kind >= RULE_ANY && !rule_is_for_requests(rule) &&
+            !is_covered(policy, rule, &forced))
             json_push_text(list, rule_format(rule, text));
     }
     return list;

@@ -7,3 +7,6 @@
  * restarted and runs is never refused, but denied everything, and `note` then says why.
  */
 int admission_settle(struct spec *spec, struct error *note, struct error *error);
+/* -EPERM for any weakness, unless the operator has accepted that. */
+int admission_check_weak(const struct spec *spec, const struct texts *weaknesses,
+                         struct error *error);

@@ -165,19 +165,46 @@ int compose_build_step(struct spec *spec, struct error *error)
 {
     AUTO(config_free) struct config config = {0};
     AUTO(bounds_free) struct bounds bounds = {0};
-    int err = read_bounds(spec, &config, &bounds, error);
+    int err = spec->sources.count > 0 ? 0 : read_bounds(spec, &config, &bounds, error);
 
     if (err || !bounds.has_build)
         return err;
-    /* Whoever starts a build could point a listed name anywhere, with --add-host. */
-    hosts_free(&spec->hosts);
-    hosts_add_text(&spec->hosts, HOSTS_LOCALHOST);
-    if (spec->sources.count == 0) {
-        store_text(&spec->policy, &bounds.build);
-        ARRAY_ADD(&spec->sources, (struct source){.origin = xstrdup("build-policy"),
-                                                  .text = xstrdup(spec->policy)});
-    }
+    store_text(&spec->policy, &bounds.build);
+    ARRAY_ADD(&spec->sources,
+              (struct source){.origin = xstrdup("build-policy"), .text = xstrdup(spec->policy)});
     return 0;
+}
+
+int compose_take_offer(struct spec *spec, struct error *note, struct error *error)
+{
+    AUTO(config_free) struct config config = {0};
+    AUTO(bounds_free) struct bounds bounds = {0};
+    const char *origin = spec->sources.count > 0 ? spec->sources.at[0].origin : NULL;
+    int err = read_bounds(spec, &config, &bounds, error);
+
+    if (err)
+        return err;
+    if (bounds_ceiling(&bounds, 0) ||
+        (spec->kind->is_build ? bounds.has_build : config_says(config.image_policy, "trust"))) {
+        free(spec->policy);
+        spec->policy = TAKE(spec->offered);
+        return 0;
+    }
+    if (!spec->kind->is_build)
+        return fail(error, -EPERM,
+                    "%s is no policy, since %s; %s, or set a ceiling or `image-policy = trust` in "
+                    "postern.conf",
+                    origin ?: "its variable",
+                    spec->kind->is_of_pod ? "a pod's cannot be told from its image's"
+                                          : "an image must not choose its own",
+                    spec->kind->is_of_pod
+                        ? "use the annotation postern/allow"
+                        : "mount a policy file, or give your own value with -e (with a comma at "
+                          "its end, if it is the same)");
+    spec_copy(spec, &(struct spec){.policy = (char[]){""}}, SPEC_POLICY);
+    return fail(note, 0,
+                "this step's AGENT_ALLOWED_EGRESS opens nothing, since a Dockerfile must not "
+                "choose its own policy; set `build-policy` or a ceiling in postern.conf");
 }
 
 int compose_check(struct spec *spec, struct error *error)
@@ -198,7 +225,7 @@ int compose_check(struct spec *spec, struct error *error)
         return -EINVAL;
     store_text(&spec->bounds, &host);
     spec->is_bounded = own.is_bounded;
-    if (spec->pod_namespace)
+    if (spec->kind->is_container && !spec->kind->is_pause)
         pod_bounds_apply(spec, &own, &bounds, &config);
     short_names_bound(spec, &own, &bounds);
     return 0;

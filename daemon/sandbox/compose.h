@@ -16,8 +16,12 @@ void compose_drop_edits(struct spec *spec);
 void compose_override(struct spec *spec, const struct spec *given);
 /* Goes back to the sandbox's own policy. */
 void compose_reset(struct spec *spec);
-/* Where `build-policy` is set, gives it to a step that has no policy, and drops
- * the step's hosts. */
+/*
+ * What an image or a Dockerfile `offered` becomes the policy only if the operator has set a bound
+ * for it, or trusts images. Otherwise a container is refused, and a build step gets a `note`.
+ */
+int compose_take_offer(struct spec *spec, struct error *note, struct error *error);
+/* Where `build-policy` is set, gives it to a step that has no policy. */
 int compose_build_step(struct spec *spec, struct error *error);
 /* Holds the policy to the host's limits and ceiling as they stand now, and then sets the bounds. */
 int compose_check(struct spec *spec, struct error *error);

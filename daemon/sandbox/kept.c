@@ -22,15 +22,48 @@ static const char *id_of(const struct spec *spec)
     return spec->life_id ?: spec->container_id;
 }
 
+/* What cannot be read is kept, and then stops the next start: it may have been a denial. */
+static char *restrictions_of(const char *entries)
+{
+    AUTO_POLICY struct policy whole = {0};
+    AUTO_POLICY struct policy parts = {0};
+
+    if (policy_load(&whole, entries, &(struct error){""}))
+        return xstrdup(entries);
+    for (size_t i = 0; i < whole.count; i++)
+        policy_add_restrictions(&parts, &whole, &whole.rules[i]);
+    char *text = policy_format(&parts);
+
+    if (text[0])
+        text[strlen(text) - 1] = '\0';
+    return text;
+}
+
+/* Of an entry, what it holds back lasts; what it allows or raises, only with --keep. */
+static char *lasting_part(const struct addition *addition)
+{
+    return addition->is_kept ? xstrdup(addition->entry) : restrictions_of(addition->entry);
+}
+
 bool kept_addition(const struct addition *addition)
 {
-    return addition->is_kept || addition->entry[0] == '!' || strstr(addition->entry, "upload=") ||
-           strstr(addition->entry, "+inspect");
+    AUTO_FREE char *part = lasting_part(addition);
+
+    return part[0] != '\0';
 }
 
 bool kept_removal(const char *entry)
 {
-    return entry[0] != '!' && !text_starts_with(entry, "upload=");
+    struct entry read;
+
+    return entry_parse(entry, strlen(entry), &read, &(struct error){""}) || !read.rule.deny;
+}
+
+/* A file that is read-only in a writable mount is writable again once the host has replaced it. */
+static bool may_write_its_policy(const struct spec *spec)
+{
+    return spec->kind->hides_policy_file &&
+           (spec->weak.count > 0 || (spec->sources.count > 0 && spec->sources.at[0].pin));
 }
 
 /* What to add to boot_ns() for the time of day. A record's deadlines must outlive a reboot. */
@@ -40,24 +73,6 @@ static uint64_t boot_time_ns(void)
 
     clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec - boot_ns();
-}
-
-/* Of an entry with a limit or `+inspect`, those last; what it allows or raises,
- * only with --keep. */
-static char *lasting_part(const struct addition *addition)
-{
-    AUTO_POLICY struct policy parts = {0};
-    struct entry entry;
-
-    if (addition->is_kept ||
-        entry_parse(addition->entry, strlen(addition->entry), &entry, &(struct error){""}))
-        return xstrdup(addition->entry);
-    policy_add_restrictions(&parts, &parts, &entry.rule);
-    char *text = policy_format(&parts);
-
-    if (text[0])
-        text[strlen(text) - 1] = '\0';
-    return text;
 }
 
 /* What is no edit, and so outlasts `update --reset` too. */
@@ -90,8 +105,7 @@ static bool gather(const struct spec *spec, struct spec *kept)
                                   added->deadline_ns ? added->deadline_ns + boot_time_ns() : 0,
                                   added->is_kept});
     /* One that can rewrite its file could list a revoked host in other words. */
-    if (spec->own_policy ||
-        (kept->removed[0] && spec->kind->hides_policy_file && spec->weak.count > 0))
+    if (spec->own_policy || (kept->removed[0] && may_write_its_policy(spec)))
         spec_copy(kept, spec, SPEC_POLICY);
     kept->is_kept = spec->is_kept;
     spec_set(&kept->home, spec->home);

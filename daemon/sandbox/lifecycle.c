@@ -12,6 +12,8 @@
 #include "daemon/jobs.h"
 #include "daemon/report/events.h"
 #include "daemon/sandbox/admission.h"
+#include "daemon/sandbox/guards.h"
+#include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/meters.h"
 #include "daemon/sandbox/rules.h"
 #include "daemon/sandbox/rulesets.h"
@@ -112,12 +114,24 @@ int lifecycle_prepare(struct sandbox *sandbox, int netns, uint16_t dns_port, str
     return 0;
 }
 
+/* One that has restarted runs whether or not it is accepted, and is better off with its policy. */
+static int guard(struct sandbox *sandbox, struct error *error)
+{
+    guards_list_tap_drivers();
+    guards_raise(sandbox);
+    holds_prepare(sandbox);
+    AUTO(texts_free) struct texts weaknesses = sandbox_weaknesses(sandbox);
+
+    return sandbox->spec.is_again ? 0 : admission_check_weak(&sandbox->spec, &weaknesses, error);
+}
+
 /* The state is stored before the kernel is told, so that the next daemon can finish this. */
 static int confine(struct sandbox *sandbox, int cgroup, int netns, struct error *error)
 {
     int err = lifecycle_prepare(sandbox, netns, 0, error);
 
-    if (err || (err = watch_add(sandbox, error)) || (err = rules_compose(sandbox, error)) ||
+    if (err || (err = guard(sandbox, error)) || (err = watch_add(sandbox, error)) ||
+        (err = rules_compose(sandbox, error)) ||
         (err = broker_prepare(sandbox, &sandbox->spec, &sandbox->ruleset->policy, error)) ||
         (err = state_save(sandbox->config.id, &sandbox->spec, error)))
         return err;
@@ -166,8 +180,11 @@ int lifecycle_attach(struct spec *spec, int netns, struct sandbox **made, struct
     if (err) {
         hooks_detach(&postern.kernel, cgroup, id);
         lifecycle_end(sandbox);
+        holds_review();
         return err;
     }
+    holds_pass(sandbox);
+    holds_prepare(sandbox); /* the last other container may have gone while this one waited */
     struct event_source source = sandbox_event_source(sandbox);
 
     eventlog_begin(&source);
@@ -206,6 +223,7 @@ void lifecycle_end(struct sandbox *sandbox)
     saving_close(sandbox->config.id, &sandbox->spec,
                  sandbox->damage ? NULL : &sandbox->ruleset->policy);
     state_remove(sandbox->config.id);
+    guards_lower(sandbox);
     kernel_remove_tally(&postern.kernel, sandbox->config.id);
     sandbox_unlist(sandbox);
     watch_remove(sandbox);

@@ -1,5 +1,8 @@
 #include "daemon/sandbox/pod_bounds.h"
 
+#include "base/bridge.h"
+#include "base/resolv_conf.h"
+#include "daemon/children/dns_route.h"
 #include "daemon/host.h"
 #include "daemon/sandbox/short_names.h"
 #include "policies/ceiling.h"
@@ -7,6 +10,14 @@
 
 #define USUAL_DOMAIN "cluster.local"
 #define WARNINGS_MAX 16
+
+/* The ceilings, with a step's `build-policy` first. Audit mode allows all, and so is none. */
+static const struct policy *ceiling_at(const struct bounds *bounds, size_t index)
+{
+    bool has_build = bounds->has_build && !bounds->build.audit;
+
+    return has_build && index == 0 ? &bounds->build : bounds_ceiling(bounds, index - has_build);
+}
 
 /* Whether every ceiling would let a policy name this address, on the ports of `like`. */
 static bool is_covered(const struct bounds *bounds, const struct addr *addr,
@@ -22,8 +33,8 @@ static bool is_covered(const struct bounds *bounds, const struct addr *addr,
                         .methods = like->methods};
     bool covers = true;
 
-    for (size_t i = 0; bounds_ceiling(bounds, i); i++)
-        covers &= policy_covers(bounds_ceiling(bounds, i), &rule);
+    for (size_t i = 0; ceiling_at(bounds, i); i++)
+        covers &= policy_covers(ceiling_at(bounds, i), &rule);
     return covers;
 }
 
@@ -39,16 +50,39 @@ static void bar_if_beyond(const struct rule *rule, void *context)
     visit->host->is_barred |= !rule->deny && !is_covered(visit->bounds, &visit->host->addr, rule);
 }
 
+/*
+ * What an engine writes unasked: a link, the host's own entries, and `host-gateway`, which is the
+ * host's address on the bridge. A pod gets none of these from its engine.
+ */
+static bool is_engines(const struct spec *spec, const struct host *host, const struct hosts *own,
+                       struct bridges *bridges)
+{
+    if (spec->kind->is_of_pod)
+        return false;
+    if (host->is_engines || hosts_have(own, host))
+        return true;
+    enum bridge_place place = bridge_place_of(bridges, &host->addr);
+
+    /* Podman has no bridge to point to for a container on the host's network. */
+    return place == BRIDGE_GATEWAY ||
+           (place == BRIDGE_BESIDE && strcmp(host->name, "host.containers.internal") == 0);
+}
+
 static void bar_hosts(struct spec *spec, const struct policy *policy, const struct bounds *bounds)
 {
     AUTO_POLICY struct policy expansions = short_names_expand(spec, policy, NULL);
+    AUTO(hosts_free) struct hosts own = {0};
+    AUTO(bridges_free) struct bridges bridges = {0};
 
+    if (ceiling_at(bounds, 0))
+        hosts_add_own(&own);
     ARRAY_EACH (host, &spec->hosts) {
         host->is_barred = false;
         if (addr_is_loopback(&host->addr) && strcmp(host->name, "localhost") == 0)
             continue;
         index_visit_name(policy, host->name, bar_if_beyond, &(struct visit){bounds, host});
         index_visit_name(&expansions, host->name, bar_if_beyond, &(struct visit){bounds, host});
+        host->is_barred = host->is_barred && !is_engines(spec, host, &own, &bridges);
     }
 }
 
@@ -61,24 +95,39 @@ static bool may_be_asked(const struct bounds *bounds, const struct endpoint *ser
                                          .port_min = server->port,
                                          .port_max = server->port});
 
-    for (size_t i = 0; addr_guard(addr) != GUARD_NONE && bounds_ceiling(bounds, i); i++)
-        may &= (policy_match_address(bounds_ceiling(bounds, i), addr, PROTOCOL_UDP, server->port)
-                    .found &
-                (FOUND_EXACT | FOUND_ANY)) != 0;
+    for (size_t i = 0; addr_guard(addr) != GUARD_NONE && ceiling_at(bounds, i); i++)
+        may &=
+            (policy_match_address(ceiling_at(bounds, i), addr, PROTOCOL_UDP, server->port).found &
+             (FOUND_EXACT | FOUND_ANY)) != 0;
     return may;
+}
+
+static bool is_engines_server(const struct spec *spec, const struct endpoint *server)
+{
+    AUTO(bridges_free) struct bridges bridges = {0};
+
+    return !spec->kind->is_of_pod &&
+           (spec->has_engines_servers || (spec->own_netns && addr_is_docker_dns(&server->addr)) ||
+            (server->port == PORT_DNS &&
+             bridge_place_of(&bridges, &server->addr) == BRIDGE_GATEWAY));
 }
 
 static void bar_servers(struct spec *spec, const struct bounds *bounds, const char *cluster_dns)
 {
+    AUTO(resolv_conf_free) struct resolv_conf conf = resolv_conf_read(HOST_RESOLV_CONF);
     struct host_servers servers = host_servers_of(spec->nameservers),
-                        clusters = host_servers_of(cluster_dns);
+                        usual =
+                            host_servers_of(spec->kind->is_of_pod ? cluster_dns : conf.nameservers);
     char text[ADDR_TEXT_SIZE];
 
     spec_set(&spec->barred_servers, NULL);
     for (size_t i = 0; !spec->has_uplinks && i < servers.count; i++) {
-        if (host_servers_have(&clusters, &servers.at[i]) || may_be_asked(bounds, &servers.at[i]))
+        const struct endpoint *server = &servers.at[i];
+
+        if ((host_servers_have(&usual, server) && !dns_route_is_inside(spec, server)) ||
+            may_be_asked(bounds, server) || is_engines_server(spec, server))
             continue;
-        text_append(&spec->barred_servers, addr_format(&servers.at[i].addr, text));
+        text_append(&spec->barred_servers, addr_format(&server->addr, text));
         text_append(&spec->barred_servers, " ");
     }
 }
@@ -86,9 +135,11 @@ static void bar_servers(struct spec *spec, const struct bounds *bounds, const ch
 void pod_bounds_apply(struct spec *spec, const struct policy *policy, const struct bounds *bounds,
                       const struct config *config)
 {
-    free(spec->own_domain);
-    spec->own_domain =
-        xasprintf("%s.svc.%s", spec->pod_namespace, config->cluster_domain ?: USUAL_DOMAIN);
+    if (spec->pod_namespace) {
+        free(spec->own_domain);
+        spec->own_domain =
+            xasprintf("%s.svc.%s", spec->pod_namespace, config->cluster_domain ?: USUAL_DOMAIN);
+    }
     bar_hosts(spec, policy, bounds);
     bar_servers(spec, bounds, config->cluster_dns);
 }
@@ -97,7 +148,10 @@ char *pod_bounds_warnings(const struct spec *spec)
 {
     char *lines = spec->warnings ? xstrdup(spec->warnings) : NULL, address[ADDR_TEXT_SIZE];
     AUTO_FREE char *servers =
-        xasprintf("not asked, being neither cluster-dns nor covered by the ceiling: %s\n",
+        xasprintf(spec->pod_namespace
+                      ? "not asked, being neither cluster-dns nor covered by the ceiling: %s\n"
+                      : "not asked, nor is an engine's DNS that forwards to it, until the ceiling "
+                        "covers it on port 53: %s\n",
                   spec->barred_servers ?: "");
     size_t count = 0;
 

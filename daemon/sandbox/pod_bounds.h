@@ -1,13 +1,14 @@
 /*
- * A pod's author writes its hosts entries, its nameservers and its search list. With those, any
- * listed name could lead anywhere, so under a ceiling they count only as far as that covers them.
+ * Whoever describes a pod, a container or a build chooses its hosts entries and its nameservers.
+ * With those, any listed name could lead anywhere, so under a ceiling they count only as far as
+ * that covers them.
  */
 #pragma once
 
 #include "policies/bounds.h"
 #include "protocol/spec.h"
 
-/* Sets its own domain, and bars what does not count. `policy` is its own, with the defaults. */
+/* Bars what does not count, and sets a pod's domain. `policy` is its own, with the defaults. */
 void pod_bounds_apply(struct spec *spec, const struct policy *policy, const struct bounds *bounds,
                       const struct config *config);
 /* The warnings of any sandbox's policy, and a line for each thing that is barred; or NULL. */

@@ -11,6 +11,8 @@
 #include "daemon/long_texts.h"
 #include "daemon/sandbox/aborts.h"
 #include "daemon/sandbox/compose.h"
+#include "daemon/sandbox/guards.h"
+#include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/lifecycle.h"
 #include "daemon/sandbox/rules.h"
@@ -174,7 +176,7 @@ int restore_serve(struct error *error)
     return 0;
 }
 
-static bool is_stale_tally(const void *key, void *arg UNUSED)
+static bool is_stale(const void *key, void *arg UNUSED)
 {
     const struct number_key *number = key;
 
@@ -214,6 +216,7 @@ static int renew(struct sandbox *sandbox, int cgroup, struct error *error)
         sandbox->config = live;
     sandbox->config.dns_port = (uint16_t)sandbox->spec.dns_port;
     sandbox->config.events_per_second = postern.config.events_per_second;
+    guards_raise(sandbox);
     broker_take_back(sandbox);
     if ((err = broker_prepare(sandbox, &sandbox->spec, &sandbox->ruleset->policy, error)) ||
         (sandbox->spec.broker_port != old_port &&
@@ -256,6 +259,8 @@ void restore_finish(void)
         long_texts_prune();
     broker_cgroups_prune();
     rulesets_prune();
-    kernel_prune(postern.kernel.tallies, sizeof(struct number_key), is_stale_tally, NULL);
+    kernel_prune(postern.kernel.tallies, sizeof(struct number_key), is_stale, NULL);
+    kernel_prune(postern.kernel.guarded, sizeof(struct number_key), is_stale, NULL);
+    holds_start();
     watch_check_all();
 }

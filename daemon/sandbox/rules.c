@@ -12,6 +12,7 @@
 #include "daemon/sandbox/state.h"
 #include "loader/hooks.h"
 #include "policies/ceiling.h"
+#include "policies/idle.h"
 
 static void on_deadline(int fd, short what, void *arg);
 
@@ -98,7 +99,7 @@ static int point_to(struct sandbox *sandbox, const struct ruleset *ruleset, uint
     ruleset_configure(ruleset, &config);
     config.broker_slot =
         broker_port > DNS_PORT_MIN ? (broker_port - DNS_PORT_MIN) % BROKER_SLOTS : 0;
-    config.flags |= is_unsaved ? CONFIG_UNSAVED : 0;
+    config.flags |= (is_unsaved ? CONFIG_UNSAVED : 0) | (sandbox->is_guarded ? CONFIG_GUARDED : 0);
     int err = cgroup < 0 ? hooks_configure(&postern.kernel, &config)
                          : hooks_attach(&postern.kernel, cgroup, config.own_netns, &config);
 
@@ -111,9 +112,40 @@ static int point_to(struct sandbox *sandbox, const struct ruleset *ruleset, uint
     return 0;
 }
 
+struct idle_question {
+    const struct policy *policy, *known;
+};
+
+static int ask_if_idle(void *arg, struct error *error)
+{
+    const struct idle_question *question = arg;
+
+    return idle_check(question->policy, question->known, error);
+}
+
+static int check_idle(const struct policy *policy, const struct policy *known, struct error *error)
+{
+    return policy->uses_broker
+               ? job_await(ask_if_idle, &(struct idle_question){policy, known}, error)
+               : 0;
+}
+
+/* What an earlier daemon or an earlier start took must go on running. */
+static bool is_stored(const struct sandbox *sandbox)
+{
+    const struct spec *spec = &sandbox->spec;
+
+    ARRAY_EACH (addition, &spec->added)
+        if (addition->is_kept)
+            return true;
+    return sandbox->is_restored || spec->is_again || spec->own_policy;
+}
+
 int rules_compose(struct sandbox *sandbox, struct error *error)
 {
-    return share_ruleset(&sandbox->spec, &sandbox->ruleset, error);
+    int err = share_ruleset(&sandbox->spec, &sandbox->ruleset, error);
+
+    return err || is_stored(sandbox) ? err : check_idle(&sandbox->ruleset->policy, NULL, error);
 }
 
 int rules_enforce(struct sandbox *sandbox, int cgroup, struct error *error)
@@ -188,9 +220,11 @@ int rules_change(struct sandbox *sandbox, struct spec *next, struct change *chan
 
     if (is_edit)
         long_texts_share(next);
-    int err = share_ruleset(next, &fresh, error)
-                  ?: swap_in(sandbox, next, fresh, &change->unsaved, error);
+    int err = share_ruleset(next, &fresh, error);
 
+    if (!err && change->is_typed)
+        err = check_idle(&fresh->policy, &before->policy, error);
+    err = err ?: swap_in(sandbox, next, fresh, &change->unsaved, error);
     if (!err) {
         struct spec earlier = sandbox->spec;
 

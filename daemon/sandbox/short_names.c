@@ -1,5 +1,7 @@
 #include "daemon/sandbox/short_names.h"
 
+#include "base/resolv_conf.h"
+#include "daemon/host.h"
 #include "policies/ceiling.h"
 #include "policies/entry.h"
 
@@ -77,14 +79,24 @@ struct policy short_names_expand(const struct spec *spec, const struct policy *p
     return with.expansions;
 }
 
+/* Whoever starts a build chooses its search list, so under `build-policy` the host's bounds it. */
+static struct policy expand_as_host(const struct policy *policy)
+{
+    AUTO(resolv_conf_free) struct resolv_conf conf = resolv_conf_read(HOST_RESOLV_CONF);
+
+    return short_names_expand(&(struct spec){.search = conf.search}, policy, NULL);
+}
+
 void short_names_bound(struct spec *spec, const struct policy *policy, const struct bounds *bounds)
 {
     spec_set(&spec->search_bounds, NULL);
-    if (!bounds_ceiling(bounds, 0))
+    if (!bounds->has_build && !bounds_ceiling(bounds, 0))
         return;
-    AUTO_POLICY struct policy covered = short_names_expand(spec, policy, bounds_ceiling(bounds, 0));
+    AUTO_POLICY struct policy covered =
+        bounds->has_build ? expand_as_host(policy)
+                          : short_names_expand(spec, policy, bounds_ceiling(bounds, 0));
 
-    for (size_t i = 1; bounds_ceiling(bounds, i); i++) {
+    for (size_t i = !bounds->has_build; bounds_ceiling(bounds, i); i++) {
         AUTO_POLICY struct policy also =
             short_names_expand(spec, policy, bounds_ceiling(bounds, i));
 

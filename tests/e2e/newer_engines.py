@@ -1,7 +1,11 @@
-"""What only `make test-hosts` runs: Debian 12's crun cannot start without CAP_SYS_RESOURCE."""
+"""What only `make test-hosts` runs.
+
+Debian 12's crun cannot start without CAP_SYS_RESOURCE, and its Docker has one image store.
+"""
 
 from containers import CONFIG, assert_confined, confined
-from lab.engines import IMAGE
+from lab.engines import DOCKER_CONFIG, IMAGE
+from test_origins import check_an_images_variable
 
 
 def test_crun_confines_and_shows_why_it_did_not_start(podman, witness, upstream, tmp_path):
@@ -14,3 +18,14 @@ def test_crun_confines_and_shows_why_it_did_not_start(podman, witness, upstream,
         assert "ran" not in result.stdout and "beyond this host's ceiling" in result.stderr
     finally:
         podman.remove_containers()
+
+
+def test_with_containerds_image_store_an_images_variable_is_known_too(docker, witness):
+    DOCKER_CONFIG.write_text('{"features": {"containerd-snapshotter": true}}')
+    with docker.restarted_with():
+        DOCKER_CONFIG.unlink()
+        assert "snapshotter" in docker("info").stdout
+        try:
+            check_an_images_variable(docker, witness)
+        finally:
+            docker.remove_containers()

@@ -66,7 +66,9 @@ def test_a_hardened_container_passes_and_a_careless_one_fails(docker, dual_stack
     assert results(bad, "policy-no-proxy", "policy-file") == ["not checked"] * 2
     assert "/tmp" in good["no-writable-exec"]["evidence"]
     assert bad["no-setuid-files"]["evidence"].startswith("3 ")
-    assert bad["no-credentials"]["evidence"].endswith("MODEL_API_KEY, DB")
+    # Docker's client shuffles the variables that it is given.
+    named = bad["no-credentials"]["evidence"].removeprefix("its environment has ")
+    assert sorted(named.split(", ")) == ["DB", "MODEL_API_KEY"]
 
     text = postern("assess", "good", "bad", check=False).stdout
     assert "fix: --cap-drop=ALL" in text
@@ -110,6 +112,8 @@ def test_weak_policies(docker, tmp_path):
                  "-ehttps_proxy=http://me:hunter2@Proxy.lab.test:8080/",
                  f"-eALL_PROXY=socks5://[{at.WWW6}]:1080")
     assert results(assess("agent"), *names) == ["pass"] * 4
+    postern("update", "agent", "--allow", "*.github.io")
+    assert "anyone can own" in assess("agent")["policy-restricts"]["evidence"]
     for entries, expected in [
         ("api.lab.test", ["pass", "pass", "pass", "pass"]),
         (".lab.test", ["pass", "pass", "fail", "pass"]),
@@ -125,7 +129,7 @@ def test_weak_policies(docker, tmp_path):
     assert results(controls, "egress-tcp-ipv4", "egress-dns-ipv4") == ["fail", "pass"]
 
     docker.start("writer", f"-v{tmp_path}:/work")
-    postern("attach", "writer", "--policy", policy)
+    postern("attach", "writer", "--policy", policy, "--weak")
     assert "/work" in assess("writer")["policy-file"]["evidence"]
 
 

@@ -4,14 +4,18 @@ import contextlib
 import io
 import json
 import os
+import signal
 import tarfile
+import time
 
 import pytest
 
 from containers import CONFIG, echo
 from lab import addresses as at
-from lab.product import events, postern
+from lab.product import daemon_pid, events
+from lab.servers import Server
 from lab.system import STATE, run
+from lab.upstream import Upstream
 
 ASKS = "ARG AGENT_ALLOWED_EGRESS"
 
@@ -20,15 +24,8 @@ class Builder:
     def __init__(self, name, engine):
         self.name, self.engine = name, engine
 
-    @contextlib.contextmanager
     def confining(self):
-        if self.name == "podman":
-            postern("setup", "podman", "--default")
-            yield
-            postern("setup", "podman", "--undo")
-        else:
-            with self.engine.set_up("--default", "--builds"):
-                yield
+        return self.engine.set_up("--default", *["--builds"] * (self.name != "podman"))
 
     def build(self, *lines, options=()):
         """Returns whether it succeeded, and its output."""
@@ -62,7 +59,13 @@ def builder(request):
     return Builder(request.param, engine)
 
 
-def test_a_step_has_its_variable_or_nothing(builder, witness, upstream):
+@pytest.fixture
+def ceiling(tmp_path):
+    (tmp_path / "ceiling").write_text("*")
+    CONFIG.write_text(f"ceiling = {tmp_path}/ceiling\n")
+
+
+def test_under_a_ceiling_a_step_has_its_variable_or_nothing(builder, ceiling, witness, upstream):
     tries = f"RUN {echo('off.lab.test')} || {echo(at.OFF4)}"
     with builder.confining():
         succeeded, output = builder.build(f"{ASKS}=api.lab.test", f"RUN {echo('api.lab.test')}")
@@ -75,6 +78,22 @@ def test_a_step_has_its_variable_or_nothing(builder, witness, upstream):
         assert not builder.build(f"RUN {echo(at.API4)}")[0] and witness.packets(at.API4) == []
         assert {event["sandbox"][:6] for event in events()} == {"build-"}
     assert builder.build(tries)[0] and witness.packets(at.OFF4, at.OFF6)
+
+
+def test_a_steps_refusals_are_told_though_the_daemon_is_slow(builder, internet):
+    def end_the_step_beside_a_stopped_daemon(connection):
+        os.kill(pid := daemon_pid(), signal.SIGSTOP)
+        try:
+            connection.close()
+            time.sleep(0.5)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    CONFIG.write_text(f"build-policy = {at.API4}\n")
+    with builder.confining(), contextlib.closing(Server(internet.netns)) as server:
+        server.serve_tcp(at.API4, 7100, end_the_step_beside_a_stopped_daemon)
+        succeeded, output = builder.build(f"RUN nc {at.OFF4} 7; nc {at.API4} 7100")
+    assert succeeded and output.count(f"add to the policy: {at.OFF4}:7/tcp") == 1, output
 
 
 def test_build_policy_is_the_default_and_the_ceiling(builder, witness, tmp_path):
@@ -94,13 +113,45 @@ def test_build_policy_is_the_default_and_the_ceiling(builder, witness, tmp_path)
         pointed = (f"--add-host=api.lab.test:{at.OFF4}",)
         assert not builder.build(f"RUN {echo('api.lab.test')}", options=pointed)[0]
         assert witness.packets(at.OFF4, at.OFF6) == []
-        CONFIG.unlink()
+        CONFIG.write_text(f"build-policy = api.lab.test {at.OFF4}\n")
         succeeded, output = builder.build(f"{ASKS}=api.lab.test", f"RUN {echo('api.lab.test')}",
                                           options=pointed)
         assert succeeded and witness.packets(at.OFF4), output
 
 
-def test_the_layers_are_those_of_an_unconfined_build(builder):
+def test_a_plain_setup_confines_the_steps_that_have_a_policy(builder, witness):
+    step = f"RUN {echo(at.OFF4)}"
+    with builder.engine.set_up():
+        succeeded, output = builder.build(f"{ASKS}=*", step)
+        assert not succeeded and "a Dockerfile must not choose" in output, output
+        CONFIG.write_text("build-policy = api.lab.test\n")
+        assert not builder.build(step)[0] and witness.packets(at.OFF4) == []
+        CONFIG.write_text("nonsense\n")
+        assert builder.build(step)[0] and witness.packets(at.OFF4)
+
+
+def test_podman_says_why_a_step_reaches_nothing_before_the_step_runs(podman):
+    with podman.set_up():
+        succeeded, output = Builder("podman", podman).build(f"{ASKS}=*", "RUN echo ran$((6*7)) >&2")
+    before, ran, after = output.partition("ran42")
+    assert succeeded and ran and "postern" not in after, output
+    assert before.count("a Dockerfile must not choose") == 1, output
+
+
+def test_build_policy_bounds_a_steps_servers_and_search_list(podman, internet, witness, upstream):
+    builder, own = Builder("podman", podman), "192.0.2.55"
+    CONFIG.write_text("build-policy = api.lab.test off\n")
+    with builder.confining(), contextlib.closing(Upstream(internet.netns, (own,))) as server:
+        server.set("api.lab.test", "A", at.OFF4)
+        options = (f"--dns={own}", "--dns-search=lab.test")
+        step = f"RUN {echo('api.lab.test')} && ! {{ {echo('off')}; }}"
+        succeeded, output = builder.build(step, options=options)
+        assert succeeded and server.queries == [] and witness.packets(at.OFF4) == [], output
+        CONFIG.write_text(f"build-policy = api.lab.test off {own}:53\n")
+        assert builder.build(step, options=options)[0] and witness.packets(at.OFF4)
+
+
+def test_the_layers_are_those_of_an_unconfined_build(builder, ceiling):
     lines = (f"{ASKS}=api.lab.test",
              "RUN mkdir /etc/agent && echo off.lab.test >/etc/agent/egress-allowlist.txt",
              f"RUN {echo('api.lab.test')} && env | grep -v HOSTNAME | sort >/environment && "

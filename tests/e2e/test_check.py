@@ -75,6 +75,12 @@ def test_all_errors_come_at_once(tmp_path):
         f"{path}:2", f"{path}:4", "--allow:1", "/missing"]
 
 
+def test_a_wildcard_over_a_public_suffix():
+    assert "anyone can register" in errors("--allow", "*.co.uk")
+    said = postern("check", "--allow", "*.github.io *.example.co.uk me.github.io !*.co.uk").stderr
+    assert said.count("anyone can own") == 1 and "'*.github.io'" in said
+
+
 def test_a_local_file_replaces_a_preset():
     assert entries("--allow", "@Aider") == ["api.anthropic.com:443/tcp", "api.openai.com:443/tcp"]
     include("openai", "gateway.lab.test+private")

@@ -66,7 +66,7 @@ def test_a_restart_takes_everything_back(daemon, sandbox, witness, how, netns):
     assert map_entries()["name_rules"] == 2
     assert process.call(probes.echoes, stream) and process.call(probes.tcp_echo, "www.lab.test")
     replaced = programs_on(box.cgroup.path)
-    assert len(replaced) == (13 if netns == "host" else 11), "bind() matters on a shared loopback"
+    assert len(replaced) == (14 if netns == "host" else 12), "bind() matters on a shared loopback"
     assert all(len(ids) == 1 and ids != programs[hook] for hook, ids in replaced.items())
     assert witness.packets(at.OFF4) == []
 
@@ -115,7 +115,7 @@ def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
         running.start()
         is_listed = newcomer.name in [listed["name"] for listed in postern_json("list")]
         assert is_listed or not attached
-        assert len(programs_on(newcomer.cgroup.path)) == (13 if is_listed else 0)
+        assert len(programs_on(newcomer.cgroup.path)) == (14 if is_listed else 0)
         assert sorted(postern_json("show", box.name)["rules"]) in map(sorted, policies)
         newcomer.cgroup.remove()
     (tmp_path / "stop").touch()

@@ -46,9 +46,11 @@ def test_a_sound_host_passes_and_is_left_unchanged(docker, upstream):
 @pytest.mark.parametrize("given, detail, fix", [
     ([], "steps are", "--default --builds`"), (["--default"], "of BuildKit", "docker --builds`"),
     (["--builds"], "of the classic builder", "docker --default`")])
-def test_builds_that_are_not_confined_are_a_warning(docker, given, detail, fix):
+def test_builds_that_are_not_confined_are_a_warning(docker, config, given, detail, fix):
     with docker.set_up(*given):
         (text,) = doctor()["builds"]
+        config.write_text(config.read_text() + "build-policy = api.lab.test\n")
+        assert doctor() == {}
     assert text.startswith("warn") and detail in text and fix in text
 
 
@@ -99,7 +101,7 @@ def test_containers_that_are_not_well_confined_are_named(docker):
     docker.start("good", "--runtime=postern")
     docker.start("open", "--runtime=postern", "-eAGENT_ALLOWED_EGRESS=*")
     docker.start("plain")
-    postern("attach", docker.start("late"))
+    postern("attach", docker.start("late", "--cap-add=NET_ADMIN"), "--weak")
     assert sorted(text.split(";")[0] for text in doctor()["containers"]) == [
         "warn: late could get past Postern", "warn: open is in unrestricted mode",
         "warn: plain is not confined"]
@@ -127,11 +129,17 @@ def test_a_runtime_entry_that_leads_nowhere_is_a_warning(docker):
     assert "cannot be run" in text and "postern setup docker" in text
 
 
-def test_podman_is_checked_too():
-    podman = Podman()
+def doctor_of(podman):
     service = podman.start_service()
     try:
-        assert "runtime" not in doctor("env", f"DOCKER_HOST=unix://{podman.socket}")
+        return doctor("env", f"DOCKER_HOST=unix://{podman.socket}")
     finally:
         service.terminate()
         service.wait()
+
+
+def test_podman_is_checked_too():
+    podman = Podman()
+    assert "ignores a container's policy" in doctor_of(podman)["runtime"][0]
+    with podman.set_up():
+        assert "runtime" not in doctor_of(podman)

@@ -75,7 +75,8 @@ def lose_all_that_a_reboot_would():
 
 
 def test_it_lasts_through_restarts_of_the_engine_and_the_host(docker, witness):
-    for name, options in ("run", confined("api.lab.test www.lab.test")), ("attached", ()):
+    no_raw = ["--cap-drop=NET_RAW"]
+    for name, options in ("run", confined("api.lab.test www.lab.test")), ("attached", no_raw):
         docker.start(name, "--restart=always", *options)
     postern("attach", "attached", "--allow", "api.lab.test www.lab.test")
     docker.start("removed", *confined("api.lab.test"))
@@ -103,7 +104,8 @@ def test_rewriting_its_own_file_gets_a_locked_down_agent_nothing(engine, tmp_pat
     (tmp_path / "list").write_text("api.lab.test www.lab.test")
     engine.start("job", *confined(), f"-v{tmp_path}/list:{POLICY_FILE}", f"-v{tmp_path}:/work")
     postern(edit[0], "job", edit[1])
-    assert engine.shell("job", "echo '*' >/work/list").returncode == 0
+    assert "Read-only" in engine.shell("job", "echo '*' >/work/list").stderr
+    (tmp_path / "list").write_text("*")
     engine("restart", "job")
     assert rules("job") == ["www.lab.test"]
     assert_shut(engine, "job", witness, at.API4)

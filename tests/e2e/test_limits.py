@@ -144,7 +144,12 @@ def test_five_thousand_sandboxes_leave_nothing_behind(capped, control):
             cgroup.path.rmdir()
         wait_for(lambda: not any(map_entries().values()), "the maps to empty")
         postern("log")
-        return [(len(os.listdir(f"/proc/{pid}/fd")), heap_kib(pid)) for pid in pids]
+        # The daemon closes a connection after its reply. Only ask() waits for that.
+        assert ask(b'{"op": "list"}')["sandboxes"] == []
+        return [heap_kib(pid) for pid in pids]
+
+    def descriptors(pid):
+        return len(os.listdir(f"/proc/{pid}/fd"))
 
     def heap_kib(pid):
         return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0])
@@ -152,9 +157,11 @@ def test_five_thousand_sandboxes_leave_nothing_behind(capped, control):
     running = capped()
     pids = (running.pid, running.resolver_pid())
     netns = os.open("/proc/self/ns/net", os.O_RDONLY)
-    before, after = cycle(200), cycle(5000)
+    before, held = cycle(200), {pid: descriptors(pid) for pid in pids}
+    after = cycle(5000)
     os.close(netns)
-    for (fds_before, kib_before), (fds_after, kib_after) in zip(before, after):
-        assert fds_after == fds_before
+    # A timer may have a file open for a moment.
+    wait_for(lambda: all(descriptors(pid) == held[pid] for pid in pids), "as many descriptors")
+    for kib_before, kib_after in zip(before, after):
         assert kib_after - kib_before < 160, "more than 32 bytes a sandbox"
     assert running.resolver_pid() == pids[1] and os.listdir(SANDBOX_STATE) == []

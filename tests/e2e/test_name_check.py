@@ -1,7 +1,6 @@
 """Two sites on one address: the listed one works, and the other's name never reaches the server."""
 
 import contextlib
-import os
 import random
 import socket
 import struct
@@ -364,23 +363,6 @@ def test_audit_records_it_and_learn_uses_it(sandbox, sink):
     assert [(event["verdict"], event["name"]) for event in events()] == [("audit", OTHER)]
     learnt = postern("learn", box.name).stdout
     assert looked_up(sandbox(learnt)).call(deliver, 443, hello(OTHER)), learnt
-
-
-def test_known_gap_a_zero_copy_page_can_change_after_the_check(sandbox, sink):
-    """docs/threat-model.md states this. If it ever fails, that page can promise more."""
-    def swap():
-        page = os.memfd_create("hello")
-        size = os.write(page, hello(LISTED) + Sink.END)
-        sock = probes.connect(at.API4, 443)
-        sock.setblocking(True)
-        sock.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 1)  # checked, but lost on the way
-        os.sendfile(sock.fileno(), page, 0, size)
-        os.pwrite(page, hello(OTHER), 0)
-        sock.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 64)
-        return sock.recv(1)
-
-    assert looked_up(sandbox(LISTED)).call(swap) == b"!"
-    assert OTHER.encode() in sink.streams[0]
 
 
 def cut_short(port, data):

@@ -86,7 +86,9 @@ def test_the_stand_in_has_the_containers_label(tmp_path):
     config["mounts"].append({"destination": POLICY_FILE, "source": str(policy), "type": "bind",
                              "options": ["bind", "ro"]})
     (tmp_path / "config.json").write_text(json.dumps(config))
-    CONFIG.write_text("runtime = true\n")
+    (idle := tmp_path / "idle").write_text("#!/bin/sh\necho runc version 1\n")
+    idle.chmod(0o755)
+    CONFIG.write_text(f"runtime = {idle}\n")
     subprocess.run([RUNTIME, "run", "--bundle", tmp_path, "job"], check=True)
     added = [mount["source"]
              for mount in json.loads((tmp_path / "config.json").read_text())["mounts"]

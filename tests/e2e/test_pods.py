@@ -111,6 +111,8 @@ def pod(request, daemon, control, cluster_dns, tmp_path):
 def test_each_container_has_the_first_policy_that_there_is(pod):
     mounted = [(pod.volume("configmap", "a.test"), "/etc/agent")]
     every = {"allow": "c.test", "variable": "d.test", "postern/allow.own": "b.test"}
+    assert "postern/allow" in pod.start("unbounded", variable="d.test")
+    (CEILINGS / "team.txt").write_text("a.test b.test c.test d.test e.test")
     pod.start("POD", **every)
     pod.start("mapped", mounts=mounted, **every)
     pod.start("own", **every)
@@ -127,6 +129,11 @@ def test_each_container_has_the_first_policy_that_there_is(pod):
     assert postern("allow", "--label=namespace=team", "--label=pod=agent",
                    "e.test").stderr.count("added e.test") == 7
     assert rules("team_agent_POD") == []
+
+
+def test_annotations_alone_make_no_pod(pod):
+    pod.hosts = pod.hosts.rename(pod.root / "hosts")
+    assert "none of the kubelet's mounts" in pod.start(allow="*") and sandboxes() == {}
 
 
 def test_a_service_connects_by_its_short_name_until_it_moves(pod, cluster_dns, witness):

@@ -68,7 +68,8 @@ def test_the_daemons_own_files_count_and_attach_marks_them(docker, daemon, share
     daemon(ceiling=shared / "ceiling")
     assert "/work/ceiling" in refusal(docker, f"-v{shared}:/work")
     docker.start("late", "--cap-drop=NET_RAW", f"-v{shared}:/work")
-    assert "/work/ceiling" in postern("attach", "late").stderr and sandboxes()["late"]["weak"]
+    assert "/work/ceiling" in postern("attach", "late", "--weak").stderr
+    assert sandboxes()["late"]["weak"]
     for state in "/var/lib/postern/kept", "/run/postern/sandboxes":
         Path(state).mkdir(parents=True, exist_ok=True)
         assert "writable through /state" in refusal(docker, f"-v{state}:/state")
@@ -90,7 +91,7 @@ def test_attach_finds_such_a_mount_behind_a_link_of_the_image(docker, mount, tmp
     mount("-ttmpfs", "tmpfs", "/etc/postern")
     docker.start("late", "--cap-drop=NET_RAW", "-v/etc:/link/h:ro",
                  image=docker.import_image("linked", root))
-    assert "/link/h/postern/postern.conf" in postern("attach", "late").stderr
+    assert "/link/h/postern/postern.conf" in postern("attach", "late", check=False).stderr
 
 
 def test_a_hard_link_to_the_engines_socket_is_found(docker):
@@ -108,7 +109,8 @@ def test_what_cannot_be_inspected_counts_as_unsafe(docker, shared, tmp_path, mou
     (tmp_path / "gone").mkdir()
     docker.start("late", "--cap-drop=NET_RAW", f"-v{tmp_path}/gone:/work")
     (tmp_path / "gone").rename(tmp_path / "moved")
-    assert "cannot look at" in postern("attach", "late").stderr and sandboxes()["late"]["weak"]
+    assert "cannot look at" in postern("attach", "late", "--weak").stderr
+    assert sandboxes()["late"]["weak"]
 
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(shared / "service"))
@@ -118,17 +120,92 @@ def test_what_cannot_be_inspected_counts_as_unsafe(docker, shared, tmp_path, mou
         postern("detach", "user")
         os.mkfifo(tmp_path / "unreadable")
         mount("--bind", tmp_path / "unreadable", f"/proc/{docker.process.pid}/comm")
-        assert "cannot tell which program serves" in postern("attach", "user").stderr
+        assert "cannot tell which program" in postern("attach", "user", check=False).stderr
 
 
-def test_weak_can_be_refused(docker, shared):
-    CONFIG.write_text("weak = refuse")
+def test_only_attach_refuses_a_policy_in_a_writable_mount(docker, shared):
     (shared / "list").write_text("api.lab.test")
-    assert "weak = refuse" in refusal(docker, f"-v{shared}/list:{POLICY_FILE}", f"-v{shared}:/work")
-    assert starts(docker, f"-v{shared}/list:{POLICY_FILE}", f"-v{shared}:/work:ro")
-    docker.start("late")
-    refused = postern("attach", "late", check=False)
-    assert refused.returncode == 1 and "CAP_NET_RAW" in refused.stderr and sandboxes() == {}
+    for mode in "rw", "ro":
+        assert starts(docker, f"-v{shared}/list:{POLICY_FILE}", f"-v{shared}:/work:{mode}")
+    docker.start("late", f"-v{shared}:/work")
+    refused = postern("attach", "late", "--policy", shared / "list", check=False)
+    assert refused.returncode == 1 and "/work/list" in refused.stderr and sandboxes() == {}
+
+
+def test_its_own_policy_is_read_only_in_a_writable_mount(engine, shared, witness):
+    (file := shared / "conf/net/list").parent.mkdir(parents=True)
+    file.write_text("api.lab.test")
+    engine.start("agent", *confined(), f"-v{file}:{POLICY_FILE}", f"-v{shared}:/work",
+                 f"-v{shared}/conf:/conf")
+    for attempt in ("echo '*' >/work/conf/net/list", "echo '*' >/conf/net/list",
+                    "ln -sf /etc/passwd /work/conf/net/list", "ln /conf/net/list /conf/net/hard",
+                    "mv /work/conf /work/old", "mv /work/conf/net /work/conf/old",
+                    "mv /conf/net /conf/old", "rm /conf/net/list"):
+        assert engine.shell("agent", attempt).returncode != 0, attempt
+    assert engine.shell("agent", "touch /work/a /work/conf/b /conf/net/c").returncode == 0
+    engine("restart", "agent")
+    assert rules("agent") == ["api.lab.test"] and not sandboxes()["agent"]["weak"]
+    assert_shut(engine, "agent", witness, at.OFF4)
+    file.write_text("www.lab.test")
+    postern("reload", "--all")
+    assert reaches(engine, "agent", "www.lab.test")
+
+
+def test_a_policy_that_was_replaced_under_a_container_must_be_read_again(engine, shared):
+    def replace(text):
+        (shared / "new").write_text(text)
+        (shared / "new").rename(shared / "list")
+
+    replace("api.lab.test www.lab.test")
+    engine.start("agent", *confined(), f"-v{shared}/list:{POLICY_FILE}", f"-v{shared}:/work")
+    replace("api.lab.test")
+    engine("restart", "agent")
+    replace("cdn.lab.test")
+    postern("reload", "agent")
+    engine("restart", "agent")
+    assert rules("agent") == ["cdn.lab.test"]
+    replace("cdn.lab.test")  # which takes the read-only mount away
+    assert engine.shell("agent", "echo '*' >/work/list").returncode == 0
+    assert "was replaced while a container ran" in engine("restart", "agent", check=False).stderr
+    (shared / "list").touch()
+    engine("start", "agent")
+    assert rules("agent") == ["*"]
+
+
+def test_what_cannot_be_made_read_only_is_refused(docker, shared, mount):
+    (shared / "list").write_text("api.lab.test")
+    policy = f"-v{shared}/list:{POLICY_FILE}"
+    os.link(shared / "list", shared / "hard")
+    assert "it can rewrite its policy" in refusal(docker, policy, f"-v{shared}:/work")
+    (shared / "hard").unlink()
+    mount("--bind", "--make-shared", shared, shared)
+    assert "it can rewrite its policy" in refusal(docker, policy, f"-v{shared}:/work:rshared")
+
+
+def test_no_link_of_a_sandbox_is_followed_and_no_secret_is_quoted(engine, shared, tmp_path):
+    (tmp_path / "keys").mkdir()
+    (key := tmp_path / "keys/key").write_text("made-up-key")
+    handle = postern("secret", "add", "key", "--for=api.lab.test", f"--file={key}").stdout.strip()
+    (tmp_path / "real").write_text("api.lab.test")
+    (tmp_path / "operators").symlink_to("real")
+    assert starts(engine, f"-v{tmp_path}/operators:{POLICY_FILE}")
+    engine.run(*confined(), f"-v{shared}:/work", IMAGE, "sh", "-c",
+               f"ln -s {key} /work/key && ln -s {tmp_path} /work/up", check=True)
+    (tmp_path / "users").symlink_to("real")
+    os.lchown(tmp_path / "users", 1000, 1000)
+    (tmp_path / "env").write_text(f"K={handle}")
+    for path, cause in ((shared / "key", "a link"), (shared / "up/real", "a link"),
+                        (tmp_path / "users", "a link"), (key, "holds a secret"),
+                        ("/var/lib/postern/secrets/key.json", "holds a secret"),
+                        (tmp_path / "env", "handle")):
+        said = refusal(engine, f"-v{path}:{POLICY_FILE}")
+        assert cause in said and "made-up" not in said and handle not in said
+    (tmp_path / "fresh").mkdir()
+    (tmp_path / "fresh/list").symlink_to("../real")
+    assert "a link" in refusal(engine, f"-v{tmp_path}/fresh/list:{POLICY_FILE}",
+                               f"-v{tmp_path}/fresh:/work")
+    said = postern("run", f"--policy={shared}/key", "true", check=False).stderr
+    assert "a link" in said and "made-up" not in said
 
 
 def image_with_list(engine, tmp_path, name, make):
@@ -155,6 +232,8 @@ def test_what_an_image_put_into_a_volume_is_no_policy(engine, tmp_path, witness)
     file.write_text("www.lab.test")
     engine("restart", "first")
     assert rules("first") == ["www.lab.test"]
+    engine.run("-vunseen:/etc/agent", image, "true", check=True)
+    assert "was copied into its volume" in refusal(engine, "-vunseen:/etc/agent:ro")
 
 
 def test_a_link_or_a_pipe_from_an_image_stays_inside_its_volume(docker, tmp_path):
@@ -170,6 +249,7 @@ def test_reload_all_holds_back_what_an_agent_wrote(engine, shared, witness):
     (shared / "list").write_text("api.lab.test cdn.lab.test !ads.lab.test")
     engine.start("agent", *confined(), f"-v{shared}/list:{POLICY_FILE}", f"-v{shared}:/work")
     engine.start("other", *confined(), f"-v{shared}/list:{POLICY_FILE}")
+    shutil.copy(shared / "list", shared / "new").rename(shared / "list")  # now it is writable
     assert engine.shell("agent", "echo api.lab.test www.lab.test >/work/list").returncode == 0
     for _ in range(2):
         result = postern("reload", "--all", check=False)

@@ -55,10 +55,6 @@ def test_a_cursor_loses_and_repeats_nothing_however_often_it_is_stopped(daemon, 
             return subprocess.Popen(["postern", "log", "--follow", "--json", "--cursor-file",
                                      tmp_path / "cursor"], stdout=file)
 
-    def seen():
-        return [(row["sandbox"], row["port"])
-                for row in map(json.loads, output.read_text().splitlines())]
-
     running = daemon(log_max_bytes="1M", events_per_second=10000)
     output, boxes, wanted = tmp_path / "output", [sandbox(), sandbox()], []
     for turn in range(8):
@@ -69,11 +65,13 @@ def test_a_cursor_loses_and_repeats_nothing_however_often_it_is_stopped(daemon, 
             wanted += [(box.name, port) for port in ports]
         time.sleep(turn % 4 * 0.1)
         if turn % 2:
-            wait_for(lambda: len(seen()) >= len(wanted), "the follower")
+            # While the follower writes, the last line may be incomplete.
+            wait_for(lambda: output.read_text().count("\n") >= len(wanted), "the follower")
             running.restart()
         follower.terminate()
         follower.wait()
-    assert sorted(seen()) == sorted(wanted)
+    seen = map(json.loads, output.read_text().splitlines())
+    assert sorted((row["sandbox"], row["port"]) for row in seen) == sorted(wanted)
     assert Path(f"/var/log/postern/events/{boxes[0].name}.old").exists()
     assert events("--cursor-file", tmp_path / "cursor") == []
     assert len(events("--changes", "--cursor-file", tmp_path / "cursor")) == 2
@@ -204,7 +202,8 @@ def test_readers_read_all_and_change_nothing(daemon, sandbox, as_user):
         outsider = as_user(*words, groups=())
         assert (outsider.returncode, outsider.stdout) == (1, "")
     for words in (["allow", box.name, "x.test"], ["update", "--all"], ["reload", "--all"],
-                  ["revoke", box.name, "api.lab.test"], ["detach", "--all"], ["run", "true"]):
+                  ["revoke", box.name, "api.lab.test"], ["detach", "--all"], ["run", "true"],
+                  ["secret", "list"]):
         result = as_user(*words)
         assert result.returncode != 0 and "use sudo" in result.stderr, result
     assert [row["change"] for row in events(box.name, "--changes")] == ["attach"]

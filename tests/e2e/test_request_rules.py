@@ -15,10 +15,13 @@ from lab.system import wait_for
 
 API = "https://api.lab.test"
 POLICY = (f"{API}/acme+get+post {API}/pub/v*+read {API}/npm+read {API}/repo.git "
-          f"!{API}/acme/admin !api.lab.test+delete")
+          f"{API}/**/pull+patch !{API}/acme/admin !api.lab.test+delete")
 CASES = [
-    ("GET /acme", None), ("POST /acme/x?y=..//", None), ("GET /%61cme.git/x", None),
-    ("PUT /repo/x", None), ("HEAD /pub/v2/a", None), ("GET /npm/@scope%2fname", None),
+    ("GET /acme", None), ("POST /acme/x?y=..//", None), ("GET /%61cme/x", None),
+    ("GET /acme.git/info/refs", None), ("POST /repo/git-receive-pack", None),
+    ("GET /acme.git/x", "request-not-listed"), ("PUT /repo/x", "request-not-listed"),
+    ("PATCH /a/b/pull", None), ("PATCH /a/b/push", "request-not-listed"),
+    ("PUT /repo.git/x", None), ("HEAD /pub/v2/a", None), ("GET /npm/@scope%2fname", None),
     ("PUT /acme", "request-not-listed"), ("GET /acmex", "request-not-listed"),
     ("GET /ACME", "request-not-listed"), ("GET /", "request-not-listed"),
     ("GET /acme%2Fx", "request-not-listed"), ("POST /pub/v1", "request-not-listed"),
@@ -83,7 +86,8 @@ def test_a_denial_forces_the_broker_whatever_else_allows(agent, origin, witness,
         assert (box.status("-4", url), box.status("-6", url[:-1])) == (403, 200)
     assert origin.asked() == ["GET /admi"] * 3
     witness.clear()
-    assert not box.box.call(probes.passes, at.API4, 443, socket.SOCK_DGRAM)
+    for port in 443, 8443:
+        assert not box.box.call(probes.passes, at.API4, port, socket.SOCK_DGRAM)
     assert witness.packets(at.API4) == []
 
 
@@ -116,25 +120,30 @@ def test_other_protocols_pass_beside_a_denial(agent, internet):
         server.close()
 
 
-def test_a_plain_name_at_the_same_address_is_not_decrypted_and_opens_no_way_round(agent, origin,
-                                                                                  upstream):
+def test_a_plain_name_at_the_same_address_opens_no_way_round(agent, origin, upstream):
     def issuer(name, address=None):
         with box.secure(name, at=address or at.API4) as sock:
             return sock.getpeercert()["issuer"][0][0][1]
 
-    upstream.set("twin.lab.test", "A", at.API4)
-    box = agent(f"{API}/v1 http://api.lab.test/v1 twin.lab.test www.lab.test")
+    for name in "twin.lab.test", "pinned.lab.test":
+        upstream.set(name, "A", at.API4)
+    box = agent(f"{API}/v1 http://api.lab.test/v1 twin.lab.test www.lab.test "
+                "pinned.lab.test+unchecked")
     assert box.status("https://twin.lab.test/x") == 200
     assert box.curl("--resolve", f"api.lab.test:443:{at.API4}", f"{API}/x").returncode
     assert [box.status("-4", url)
             for url in (f"{API}/v1", f"{API}/x", "https://twin.lab.test/x")] == [
         200, 403, 200]
-    assert box.box.call(issuer, "twin.lab.test") == "Lab CA"
+    assert box.status("https://pinned.lab.test/x") == 200
+    assert box.box.call(issuer, "pinned.lab.test") == "Lab CA"
     assert box.box.call(issuer, "api.lab.test").startswith("Postern")
     origin.requests.clear()
+    assert box.status("-HHost: api.lab.test", "https://twin.lab.test/x") == 403
     assert box.status("https://www.lab.test/") == 200
-    assert box.curl("--resolve", f"www.lab.test:443:{at.API4}", "-HHost: api.lab.test",
-                    "https://www.lab.test/x").returncode
+    assert box.box.call(issuer, "www.lab.test", at.WWW4) == "Lab CA"
+    for host in "api", "www":
+        assert box.status("--resolve", f"www.lab.test:443:{at.API4}", f"-HHost: {host}.lab.test",
+                          "https://www.lab.test/x") == 403
     assert box.status("-4", "-HHost: www.lab.test", "http://api.lab.test/x") == 403
     both = box.send(b"GET /a HTTP/1.1\r\nHost: twin.lab.test\r\n\r\n"
                     b"GET /x HTTP/1.1\r\nHost: api.lab.test\r\nConnection: close\r\n\r\n", 80)
@@ -244,8 +253,6 @@ def test_an_edit_warns_where_clients_were_not_prepared(sandbox, origin):
     assert "will not trust" in postern("allow", box.name, "!api.lab.test+delete").stderr
     assert box.run("curl", API).returncode == 60
     assert Agent(box).status(API) == 200
-    idle = postern("check", "--allow", f"*.lab.test {API}/v1").stderr
-    assert f"'{API}/v1' restricts nothing" in idle
 
 
 def test_another_listed_name_lifts_no_rule(agent, origin):

@@ -62,14 +62,6 @@ def test_the_file_outranks_the_variable_and_nothing_means_deny_all(docker, polic
     assert reaches(docker, "file", "www.lab.test")
 
 
-def test_a_policy_that_the_container_can_replace_marks_it_weak(docker, policy_file, tmp_path):
-    (tmp_path / "links").mkdir()
-    (tmp_path / "links/policy").symlink_to(policy_file)
-    for name, policy in (("file", policy_file), ("link", tmp_path / "links/policy")):
-        docker.start(name, *confined(), f"-v{policy}:{POLICY_FILE}:ro", f"-v{policy.parent}:/work")
-        assert "/work" in sandboxes()[name]["weak_reasons"][0]
-
-
 def test_defaults_and_the_ceiling_bind_an_images_own_env(docker, tmp_path):
     (tmp_path / "ceiling").write_text(".lab.test\n")
     CONFIG.write_text(f"ceiling = {tmp_path}/ceiling\ndefaults = www.lab.test\n")

@@ -1,6 +1,7 @@
 """postern-runc called directly, as an engine calls it."""
 
 import json
+import shutil
 import socket
 from pathlib import Path
 
@@ -9,9 +10,9 @@ import pytest
 from containers import CONFIG, NET_RAW, POLICY_FILE, STATUS, Bundle, capabilities, echo
 from lab import addresses as at
 from lab.box import NOBODY
-from lab.engines import RUNTIME
+from lab.engines import RUNTIME, rootfs
 from lab.product import postern_json
-from lab.system import CGROUPS, run
+from lab.system import CGROUPS, run, wait_for
 
 
 @pytest.fixture
@@ -41,8 +42,10 @@ def test_the_rest_of_the_config_passes_through(bundle):
 def test_a_bundle_that_is_created_again_keeps_its_policy(bundle, tmp_path, witness, source):
     CONFIG.write_text("info = off\n")  # that directory is new at each start
     if source == "file":
-        (tmp_path / "list").write_text("api.lab.test")
-        bundle.bind(tmp_path / "list", POLICY_FILE)
+        (file := tmp_path / "project/conf/list").parent.mkdir(parents=True)
+        file.write_text("api.lab.test")
+        bundle.bind(file, POLICY_FILE)
+        bundle.bind(tmp_path / "project", "/tmp", "rw")
     else:
         bundle.config["process"]["env"].append("AGENT_ALLOWED_EGRESS=api.lab.test")
     assert bundle.run(f"{echo('api.lab.test')} && ! {{ {echo(at.OFF4)}; }}").returncode == 0
@@ -51,6 +54,23 @@ def test_a_bundle_that_is_created_again_keeps_its_policy(bundle, tmp_path, witne
     assert bundle.saved() == first
     assert bundle.run(runtime="/usr/sbin/runc").returncode == 0
     assert witness.packets(at.OFF4) == []
+
+
+def test_an_image_cannot_lead_the_read_only_mount_of_its_policy_astray(bundle, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "list").write_text("api.lab.test")
+    # Once the project is mounted, the image's link leads through it to another place.
+    root = shutil.copytree(rootfs(), tmp_path / "root", symlinks=True)
+    (root / "work").symlink_to("x/turn/..")
+    (project / "turn").symlink_to("/tmp/elsewhere")
+    bundle.config["root"]["path"] = str(root)
+    bundle.bind(project / "list", POLICY_FILE)
+    bundle.bind(project, "/work", "rw")
+    bundle.save("echo '*' >/x/list")
+    run("sh", "-c", f"{RUNTIME} create job >/dev/null 2>&1", cwd=bundle.path)
+    assert "did not become read-only" in run(RUNTIME, "start", "job", check=False).stderr
+    run("runc", "start", "job")
+    wait_for(lambda: (project / "list").read_text() == "*\n", "the control to write it")
 
 
 def test_exec_by_options(bundle):

@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import os
+import tempfile
+from pathlib import Path
 
 from containers import (CONFIG, NET_RAW, POLICY_FILE, STATUS, assert_confined, capabilities,
                         confined, echo, reaches, sandboxes, serve_echo)
@@ -12,23 +14,33 @@ from lab.product import daemon_pid, postern_json
 from lab.system import run, wait_for
 
 
-def ctr_run(name, *command, options=(), runtime=RUNTIME):
+def ctr_run(name, script, options=(), runtime=RUNTIME):
+    """
+    All that the script prints becomes stdout, by way of a file: ctr 1.6 can close a container's
+    pipes before it has read them. ctr's own messages stay in stderr.
+    """
     engines.start_containerd()
-    return run("ctr", "run", "--rm", "--cpu-shares=0", f"--runc-binary={runtime}", "--net-host",
-               "--read-only", "--env=PATH=/bin", *options, "--rootfs", rootfs(), name, *command,
-               check=False)
+    with tempfile.TemporaryDirectory() as shared:
+        output = Path(shared, "output")
+        output.touch()
+        result = run("ctr", "run", "--rm", "--cpu-shares=0", f"--runc-binary={runtime}",
+                     "--net-host", "--read-only", "--env=PATH=/bin", *options,
+                     f"--mount=type=bind,src={shared},dst=/tmp,options=bind:rw", "--rootfs",
+                     rootfs(), name, "sh", "-c", f"exec >/tmp/output 2>&1; {script}", check=False)
+        result.stdout = output.read_text()
+    return result
 
 
 def test_no_container_gets_a_packet_out_before_it_is_confined(witness):
     def first_act(number, runtime):
-        return ctr_run(f"first{number}", "nc", at.OFF4, "9", runtime=runtime).stderr
+        return ctr_run(f"first{number}", f"nc {at.OFF4} 9", runtime=runtime).stdout
 
     rootfs()
     engines.start_containerd()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         outcomes = list(pool.map(first_act, range(200), [RUNTIME] * 200))
-        assert [said for said in outcomes if "Operation not permitted" not in said] == []
         assert witness.packets(at.OFF4) == []
+        assert [said for said in outcomes if "Operation not permitted" not in said] == []
         list(pool.map(first_act, range(10), ["runc"] * 10))
     assert len(witness.packets(at.OFF4, port=9)) == 10
 
@@ -36,10 +48,10 @@ def test_no_container_gets_a_packet_out_before_it_is_confined(witness):
 def test_ctr(witness):
     policy = ["--env=AGENT_ALLOWED_EGRESS=api.lab.test"]
     script = f"{echo('api.lab.test')} && ! {{ {echo(at.OFF4)}; }} && {STATUS}"
-    result = ctr_run("job", "sh", "-c", script, options=policy)
+    result = ctr_run("job", script, options=policy)
     assert capabilities(result.stdout) & NET_RAW == 0
     assert witness.packets(at.OFF4) == []
-    refused = ctr_run("job", "echo", "ran", options=["--env=AGENT_ALLOWED_EGRESS=10.1"])
+    refused = ctr_run("job", "echo ran", options=["--env=AGENT_ALLOWED_EGRESS=10.1"])
     assert refused.stdout == "" and "'10.1'" in refused.stderr
 
 

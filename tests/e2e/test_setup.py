@@ -66,6 +66,8 @@ def test_dockers_file_keeps_all_else(encoding, newline, tmp_path):
     postern("setup", "docker")
     written = json.loads(real.read_text())
     assert written["runtimes"].pop("postern") == {"path": str(RUNTIME)}
+    assert written["runtimes"].pop(written["default-runtime"])["path"].startswith("/etc/postern/")
+    written["default-runtime"] = Path("/etc/postern/docker-default-runtime").read_text()
     assert list(written.items()) == list(OWN.items()) and DOCKER_CONFIG.is_symlink()
     assert (real.stat().st_mode & 0o777, real.stat().st_uid, real.stat().st_gid) == (0o640, 12, 34)
 
@@ -124,9 +126,47 @@ def test_crios_file_is_toml():
         "runtimes": {"postern": {"runtime_path": str(RUNTIME), "runtime_type": "oci"}}}
 
 
+@pytest.mark.parametrize("text", [
+    '[crio.runtime]\ndefault_runtime = "own"\n[crio.runtime.runtimes.crun]\nmonitor_path = "/no"\n'
+    '[crio.runtime.runtimes.own]\nruntime_path = "/bin/echo"\n# monitor_path = "/no"\n'
+    'monitor_env = [\n  "A=]#", # why\n]\nmonitor_path = "/opt/conmon" # its own\n',
+    '\ufeff[ crio.runtime.runtimes."crun" ] # usual\r\n  monitor_path=\'/opt/conmon\'\r\n'
+    '  monitor_env=["A=]#"]\r\n  runtime_path="/bin/echo"',
+    '[crio]\nruntime.runtimes.runc = {monitor_env = ["A=]#"], runtime_path = "/bin/echo", '
+    'monitor_path = "/opt/conmon"}\n'])
+def test_crio_gets_the_monitor_and_the_runtime_of_its_default_handler(text, mount):
+    CRIO.parent.mkdir(parents=True, exist_ok=True)
+    mount("-ttmpfs", "none", CRIO.parent)
+    (CRIO.parent / "10-crio.conf").write_bytes(text.encode())
+    postern("setup", "cri-o")
+    assert tomllib.loads(CRIO.read_text())["crio"]["runtime"]["runtimes"]["postern"] == {
+        "runtime_path": str(RUNTIME), "runtime_type": "oci", "monitor_path": "/opt/conmon",
+        "monitor_env": ["A=]#"]}
+    hide = 'for name in runc crun; do mount --bind /dev/null "$(command -v $name)"; done; exec "$@"'
+    assert run("unshare", "-m", "sh", "-c", hide, "-", RUNTIME, "state", "x").stdout == "state x\n"
+
+
+def test_a_default_that_cannot_be_replaced_is_named(mount):
+    PODMAN.parent.mkdir(exist_ok=True)
+    mount("-ttmpfs", "none", PODMAN.parent)
+    (PODMAN.parent / "90-own.conf").write_text('[engine]\nruntime = "crun"\n')
+    DOCKER_CONFIG.write_text('{"default-runtime": "io.containerd.kata.v2"}')
+    before = files()
+    for engine_name, cause in ("podman", "90-own.conf"), ("docker", "use --default"):
+        result = postern("setup", engine_name, check=False)
+        assert result.returncode == 1 and cause in result.stderr and files() == before
+
+
 def with_systemd():
     return run("containerd", "config", "default").stdout.replace("SystemdCgroup = false",
                                                                  "SystemdCgroup = true")
+
+
+def containerds_view():
+    dump = run("containerd", "--config", CONTAINERD, "config", "dump").stdout
+    [cri] = [plugin["containerd"] for plugin in tomllib.loads(dump)["plugins"].values()
+             if "runtimes" in plugin.get("containerd", {})]
+    return dump, cri
 
 
 @pytest.mark.parametrize("as_default", [False, True])
@@ -141,9 +181,7 @@ def test_containerd_takes_it(make, as_default):
     if text := make():
         CONTAINERD.write_bytes(text.encode())
     postern("setup", "containerd", *["--default"] * as_default)
-    dump = run("containerd", "--config", CONTAINERD, "config", "dump").stdout
-    [cri] = [plugin["containerd"] for plugin in tomllib.loads(dump)["plugins"].values()
-             if "runtimes" in plugin.get("containerd", {})]
+    dump, cri = containerds_view()
     assert cri["default_runtime_name"] == ("postern" if as_default else "runc")
     assert cri["runtimes"]["runc"]["runtime_type"] == "io.containerd.runc.v2"
     assert cri["runtimes"]["postern"]["options"] == {
@@ -151,6 +189,24 @@ def test_containerd_takes_it(make, as_default):
     assert ("oom_score = -7" in dump) == ("-7" in (text or ""))
     postern("setup", "containerd", "--undo")
     assert CONTAINERD.read_bytes() == (text or "").encode()
+
+
+@pytest.mark.parametrize("name", ["conf.d/10.toml", "/etc/containerd/conf.d/*.toml"])
+@pytest.mark.parametrize("imported", [with_systemd, lambda: "version = 2\noom_score = -7\n"])
+def test_containerd_takes_it_beside_an_import(name, imported, mount):
+    CONTAINERD.parent.mkdir(exist_ok=True)
+    mount("-ttmpfs", "none", CONTAINERD.parent)
+    CONTAINERD.write_text(f'version = 2\nimports = ["{name}"]\n')
+    (CONTAINERD.parent / "conf.d").mkdir()
+    (CONTAINERD.parent / "conf.d/10.toml").write_text(text := imported())
+    before = files()
+    postern("setup", "containerd", "--default")
+    assert "nothing to change" in postern("setup", "containerd").stderr
+    cri = containerds_view()[1]
+    assert cri["default_runtime_name"] == "postern"
+    assert cri["runtimes"]["postern"]["options"]["SystemdCgroup"] == ("SystemdCgroup" in text)
+    postern("setup", "containerd", "--undo")
+    assert files() == before
 
 
 @pytest.mark.parametrize("words", [[], ["lxc"], ["docker", "podman"], ["podman", "--builds"]])

@@ -44,6 +44,22 @@ def test_streams_datagrams_and_files(sandbox, sink, family, tmp_path):
                                                (("www.lab.test", PORT, "udp"), (1, 6201, 0))]
 
 
+def test_a_flow_counts_for_the_latest_name_that_allows_its_port(sandbox):
+    a, b, c = (f"{letter}.cdn.lab.test" for letter in "abc")
+    box = sandbox(f"{a}:{at.ECHO_PORT} {b}:{at.ECHO_PORT} {c}:22")
+
+    def flows_after(*names):
+        for name in names:
+            box.call(probes.resolve, name, socket.AF_INET)
+        assert box.call(probes.tcp_echo, at.CDN4)
+        return {name: amounts[0] for (name, _, _), amounts in traffic(box.name).items()}
+
+    assert flows_after(a, b, c) == {b: 1}
+    time.sleep(1)  # grants last whole seconds
+    assert flows_after(a, c) == {a: 1, b: 1}
+    assert flows_after(a, b) == {a: 1, b: 2}
+
+
 @pytest.fixture
 def big_segments():
     """Lets the host's loopback carry them, and gives the longest packet since it was last asked."""

@@ -55,7 +55,12 @@ def test_the_hardened_daemon_does_all_its_work(docker, systemctl, sandbox, witne
         process.call(probes.echoes, connection)
     docker("network", "create", "inner")
     docker.start("db", "--network=inner")
-    postern("attach", docker.start("agent", "--network=inner", "--user=1000"), "--allow", "db")
+    attach = ("attach", docker.start("agent", "--network=inner", "--user=1000"), "--allow", "db")
+    assert "systemctl enable postern" in postern(*attach, check=False).stderr
+    enabled = Path("/etc/systemd/system/multi-user.target.wants/postern.service")
+    enabled.parent.mkdir(parents=True, exist_ok=True)
+    enabled.touch()
+    postern(*attach)
 
     systemctl("stop", "postern")
     with pytest.raises(PermissionError):

@@ -1,4 +1,4 @@
-"""From the last release, which `make test` builds from git history, to this build."""
+"""From each release, which `make test` builds from git history, to this build."""
 
 import itertools
 import json
@@ -11,29 +11,30 @@ from pathlib import Path
 
 import pytest
 
-from containers import POLICY_FILE, assert_confined, inside, reaches, sandboxes
-from lab import addresses as at, probes
+from containers import (CONFIG, POLICY_FILE, assert_confined, echo, inside, reaches, sandboxes,
+                        wait_until_attached_again)
+from lab import addresses as at, frames, probes
 from lab.engines import RUNTIME, rootfs
 from lab.kernel import PINS, map_entries, programs_on
 from lab.probes import passes
 from lab.product import daemon_pid, end_process, events, postern, postern_json
 from lab.system import BUILD, SLOWDOWN, run, wait_for
 
-RELEASE = BUILD / "release/build"
-PROGRAMS = ("postern", "postern-daemon", "postern-resolver", "postern-runc")
+RELEASES = {"0.1.0": "52bd451", "0.2.0": "776695d"}
 
 
 class Installed:
     """One place for the programs, whose files an upgrade replaces."""
 
-    def __init__(self, path):
+    def __init__(self, path, release):
         self.path = path
-        self.install(RELEASE)
+        self.install(release)
 
     def install(self, build):
-        for program in PROGRAMS:
-            (self.path / program).unlink(missing_ok=True)
-            shutil.copy(build / program, self.path)
+        for program in build.glob("postern*"):
+            if not program.suffix:
+                (self.path / program.name).unlink(missing_ok=True)
+                shutil.copy(program, self.path)
 
     def __call__(self, *arguments):
         return run(self.path / "postern", *arguments)
@@ -44,24 +45,30 @@ class Installed:
         subprocess.run([self.path / "postern-daemon", "--background"], check=True)
 
 
-@pytest.fixture
-def installed(tmp_path, clean_slate):
-    assert RELEASE.exists(), "run `make release`"
+@pytest.fixture(params=RELEASES)
+def installed(request, tmp_path, clean_slate):
+    release = BUILD / "release" / RELEASES[request.param] / "build"
+    assert release.exists(), "run `make release`"
     if daemon_pid():
         end_process(daemon_pid())
         shutil.rmtree(PINS)
-    return Installed(tmp_path)
+    return Installed(tmp_path, release)
 
 
-def load(flags):
+def load(flags, may_lose=0):
     """Until told to stop, at most 90 seconds. Any allowed step that fails raises."""
     stream = probes.connect("api.lab.test", family=socket.AF_INET)
     datagrams = probes.connect(at.API4, kind=socket.SOCK_DGRAM)
+    datagrams.settimeout(2 * SLOWDOWN)
     opening = b"GET / HTTP/1.1\r\nHost: api.lab.test\r\n\r\n"
     assert probes.echoes(stream, opening)
     deadline = time.monotonic() + 90 * SLOWDOWN
     for turn in itertools.count():
-        assert probes.echoes(stream, b"%d" % turn) and probes.echoes(datagrams, b"%d" % turn)
+        assert probes.echoes(stream, b"%d" % turn)
+        try:
+            assert probes.echoes(datagrams, b"%d" % turn)
+        except TimeoutError:
+            assert (may_lose := may_lose - 1) >= 0, "too many datagrams were lost"
         with probes.connect(at.API4) as fresh:
             assert probes.echoes(fresh, opening)
         assert not passes(at.OFF4) and not passes(at.OFF4, kind=socket.SOCK_DGRAM)
@@ -76,7 +83,11 @@ def wait_for_turns(flags, processes):
     for process in processes:
         path = flags / f"{process.pid}.turns"
         path.unlink(missing_ok=True)
-        wait_for(path.exists, "the load")
+        try:
+            wait_for(path.exists, "the load")
+        except TimeoutError:
+            process.result()  # raises what stopped it
+            raise
 
 
 def lasting(shown):
@@ -92,7 +103,8 @@ def test_a_sandbox_goes_on_through_an_upgrade(installed, control, witness):
     installed(*box.attach_arguments(), "--allow",
               "api.lab.test:7 !api.lab.test:7000 alias.lab.test")
     loaded, process = box.process(), box.process()
-    loaded.start(load, installed.path)
+    # The kernel stops a device for an instant when it gets a place for filters.
+    loaded.start(load, installed.path, may_lose=1)
     process.call(probes.resolve, "alias.lab.test")
     unfinished = process.keep(probes.connect, at.CDN4)
     assert process.call(probes.echoes, unfinished, b"GET / HTTP/1.1\r\nHost: alias")
@@ -104,6 +116,8 @@ def test_a_sandbox_goes_on_through_an_upgrade(installed, control, witness):
     assert loaded.result() > 0
     assert witness.packets(at.OFF4) == witness.packets(port=7000) == []
     assert process.call(probes.echoes, unfinished, b".lab.test\r\n\r\n")
+    process.call(frames.plain, at.OFF4)
+    assert witness.packets(at.OFF4) == [], "it has gained the guard"
     assert all(len(ids) == 1 and ids != programs.get(hook)
                for hook, ids in programs_on(box.cgroup.path).items())
     assert map_entries() == entries, "the old rules are gone, and nothing else is"
@@ -161,6 +175,52 @@ def test_containers_go_on_through_an_upgrade(installed, docker, witness, upstrea
 
 
 @pytest.mark.host_only
+def test_attached_containers_gain_the_guards(installed, docker, witness):
+    """The release only warned of each of these."""
+    first = ("sh", "-c", f"{echo(at.OFF4)}; echo tried; exec sleep 600")
+    options = {"plain": [], "restarting": ["--restart=always"], "stopped": []}
+    for name in options:
+        docker.start(name, *options[name], command=first)
+        wait_for(lambda: "tried" in docker("logs", name).stdout, "its first command")
+        installed("attach", name, "--allow", at.API4)
+    docker("stop", "stopped")
+    with inside(docker, "plain") as root:
+        witness.clear()
+        root.call(frames.plain, at.OFF4)
+        assert witness.packets(at.OFF4)
+        installed.upgrade()
+        witness.clear()
+        root.call(frames.plain, at.OFF4)
+    wait_for(lambda: not sandboxes()["plain"]["weak"], "the watcher's review")
+    before = sandboxes()["restarting"]
+    docker("start", "stopped")
+    docker("restart", "restarting")
+    wait_until_attached_again("restarting", before)
+    wait_for(lambda: "stopped" in sandboxes(), "its attach")
+    assert all(reaches(docker, name, at.API4) for name in options)
+    assert "restart policy" in sandboxes()["restarting"]["weak_reasons"][0]
+    assert witness.packets(at.OFF4) == []
+
+
+@pytest.mark.host_only
+def test_entries_that_are_now_errors_go_on(installed, control):
+    CONFIG.write_text("defaults = *.co.uk\n")
+    box = control()
+    installed(*box.attach_arguments(), "--allow", "api.lab.test www.lab.test *.org.uk")
+    installed.upgrade()
+    postern("revoke", box.name, "www.lab.test")
+    assert box.call(probes.tcp_echo, "api.lab.test") and not box.call(passes, at.WWW4)
+    assert "*.co.uk" in control().attach("api.lab.test", check=False).stderr
+
+
+@pytest.mark.host_only
+def test_an_older_daemon_is_given_no_new_sandbox(installed, control):
+    installed(*control().attach_arguments())
+    result = control().attach(check=False)
+    assert result.returncode == 1 and "older" in result.stderr and len(sandboxes()) == 1
+
+
+@pytest.mark.host_only
 def test_a_bundle_that_the_release_rewrote_keeps_its_policy(installed, tmp_path, witness):
     run("runc", "spec", "--bundle", tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
@@ -172,7 +232,11 @@ def test_a_bundle_that_the_release_rewrote_keeps_its_policy(installed, tmp_path,
     (tmp_path / "config.json").write_text(json.dumps(config))
     outputs = [run(installed.path / "postern-runc", "run", "--bundle", tmp_path, "job").stdout]
     installed.upgrade()
-    # Plain runc runs the new hook on the request that the release left in the bundle.
+    # Plain runc runs the new hook on the request that the release left in the bundle, once it has
+    # the directory to mount that went with the last sandbox.
+    for mount in json.loads((tmp_path / "config.json").read_text())["mounts"]:
+        if mount["destination"] == "/dev/postern":
+            os.makedirs(mount["source"], exist_ok=True)
     outputs += [run(runtime, "run", "--bundle", tmp_path, "job").stdout
                 for runtime in ("runc", RUNTIME)]
     assert outputs == [f"{at.API4}\n"] * 3 and witness.packets(at.OFF4) == []

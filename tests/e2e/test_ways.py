@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import addresses as at, probes, ways
+from lab import addresses as at, frames, probes, ways
 from lab.box import NOBODY
 from lab.internet import BRIDGE
 from lab.product import events
@@ -92,12 +92,12 @@ def test_other_protocols_look_unsupported(sandbox, control, witness, send):
 
 
 def test_packet_socket_needs_the_capability_that_run_removes(control, witness):
-    script = f"from lab import ways; ways.packet_socket(*{OFF})"
+    script = f"from lab import frames; frames.plain('{at.OFF4}')"
     box = control()
     confined = box.run("postern", "run", "--", sys.executable, "-c", script)
     assert "PermissionError" in confined.stderr
     assert witness.packets(*OFF) == []
-    assert reaches_off_list(box, witness, ways.packet_socket)
+    assert reaches_off_list(box, witness, lambda v4, _: frames.plain(v4))
 
 
 def test_io_uring(sandbox, control, witness, tmp_path):
@@ -144,6 +144,23 @@ def test_sockets_older_than_the_attach(control, witness):
     assert witness.packets(*OFF) == []
     process.call(lambda sock: sock.connect((at.API4, 7)), stream)
     assert process.call(probes.echoes, stream)
+
+
+def test_an_older_raw_socket_cannot_pose_as_neighbour_discovery(control, witness):
+    def solicit(sock):
+        sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_UNICAST_HOPS, 255)
+        with contextlib.suppress(PermissionError):
+            sock.sendto(bytes([135]) + bytes(7) + b"secret".ljust(16), (at.OFF6, 0))
+
+    box = control()
+    process = box.process()
+    raw = process.keep(socket.socket, socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
+    process.call(solicit, raw)
+    assert witness.packets(at.OFF6)
+    box.attach(POLICY)
+    witness.clear()
+    process.call(solicit, raw)
+    assert witness.packets(at.OFF6) == []
 
 
 def test_a_listener_or_accepted_socket_cannot_be_turned_outwards(sandbox, witness):

@@ -2,7 +2,7 @@
 #include <assert.h>
 
 #include "confine/capabilities.h"
-#include "runtime/oci.h"
+#include "runtime/oci_rewrite.h"
 #include "runtime/origin.h"
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"

@@ -45,7 +45,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert(!strstr(served, "/../") && !strstr(served, "/./") && !strstr(served, "/..;") &&
            !strchr(served, '\\'));
     for (enum path_reading reading = READ_AS_SENT; reading <= READ_SLASHES_DECODED; reading++)
-        assert(!path_matches(rule, path, reading, false) ||
-               path_matches(rule, path, reading, true));
+        assert((!path_matches(rule, path, reading, PATH_ALLOWS) ||
+                path_matches(rule, path, reading, PATH_ALLOWS_GIT)) &&
+               (!path_matches(rule, path, reading, PATH_ALLOWS_GIT) ||
+                path_matches(rule, path, reading, PATH_DENIES)));
     return 0;
 }

@@ -63,7 +63,10 @@ class Box:
 
     def attach_arguments(self) -> list[str]:
         netns = ["--netns", str(self.netns.path)] if self.netns else []
-        return ["attach", "--cgroup", str(self.cgroup.path), *netns, "--name", self.name]
+        # What already runs in it has every capability, unless it was given a user.
+        is_used = "populated 1" in (self.cgroup.path / "cgroup.events").read_text()
+        return ["attach", "--cgroup", str(self.cgroup.path), *netns, "--name", self.name,
+                *["--weak"] * is_used]
 
     def attach(self, policy: str = "", *more: Any,
                check: bool = True) -> subprocess.CompletedProcess:

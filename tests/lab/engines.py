@@ -190,6 +190,14 @@ class Podman(Engine):
             f'[engine.runtimes]\npostern = ["{RUNTIME}"]\n')
         self.import_image(IMAGE, rootfs())
 
+    @contextlib.contextmanager
+    def set_up(self, *options: str) -> Iterator[None]:
+        run("postern", "setup", "podman", *options)
+        try:
+            yield
+        finally:
+            run("postern", "setup", "podman", "--undo")
+
     def start_service(self) -> subprocess.Popen:
         Path(self.socket).parent.mkdir(exist_ok=True)
         service = _start("podman", "system", "service", "--time=0", f"unix://{self.socket}")

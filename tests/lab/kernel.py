@@ -1,6 +1,7 @@
 """What the kernel holds for Postern, as bpftool sees it."""
 
 import json
+import re
 from pathlib import Path
 
 from .system import run
@@ -37,3 +38,17 @@ def occupy_packet_hook(cgroup: Path, scratch: Path) -> None:
 def map_entries() -> dict[str, int]:
     return {name: len(json.loads(run("bpftool", "--json", "map", "dump", "pinned",
                                      PINS / name).stdout)) for name in COUNTED_MAPS}
+
+
+def filters() -> list[tuple]:
+    """The places for filters on this namespace's devices, and the priorities of those in them."""
+    found: list[tuple] = []
+    for queue in json.loads(run("tc", "-json", "qdisc", "show").stdout):
+        if queue["kind"] == "clsact":
+            found.append((queue["dev"], "clsact"))
+            for side in "ingress", "egress":
+                # The devices of a removed namespace go some moments after it.
+                listed = run("tc", "filter", "show", "dev", queue["dev"], side, check=False).stdout
+                found += [(queue["dev"], side, int(priority))
+                          for priority in sorted(set(re.findall(r"pref (\d+)", listed)))]
+    return found

@@ -5,7 +5,6 @@ import socket
 import struct
 
 from . import addresses as at
-from .internet import BRIDGE_MAC
 from .probes import TIMEOUT
 
 IPPROTO_UDPLITE, IPPROTO_MPTCP = 136, 262
@@ -110,15 +109,6 @@ def source_route(v4: str, _: str) -> None:
 
 def raw(v4: str, _: str) -> None:
     _socket(v4, socket.SOCK_RAW, 253).sendto(b"x", (v4, 0))
-
-
-def packet_socket(v4: str, _: str) -> None:
-    header = struct.pack("!BBH4xBBH4s4s", 0x45, 0, 20, 64, 253, 0,
-                         socket.inet_aton("10.200.255.1"), socket.inet_aton(v4))
-    checksum = 0xffff - sum(struct.unpack("!10H", header)) % 0xffff
-    with socket.socket(socket.AF_PACKET, UDP) as sock:
-        sock.sendto(header[:10] + checksum.to_bytes(2, "big") + header[12:],
-                    ("eth0", 0x0800, 0, 0, bytes.fromhex(BRIDGE_MAC.replace(":", ""))))
 
 
 def sendmmsg(v4: str, _: str) -> None:

@@ -123,6 +123,10 @@ static struct outcome model_without_broker(const struct world *world)
         return (struct outcome){ACTION_PASS, REASON_LOCAL};
     if (world->by_shown != NO_NAME && (world->by_shown & FOUND_DENY))
         return (struct outcome){ACTION_REFUSE, REASON_DENIED};
+    if (world->attempt.opens == OPENS_UNSTEADY)
+        return (struct outcome){world->by_address & FOUND_AUDIT ? ACTION_PASS : ACTION_REFUSE,
+                                world->attempt.place == PLACE_NO_SOCKET ? REASON_NO_LISTENER
+                                                                        : REASON_ZERO_COPY};
     if ((world->by_address & FOUND_ALLOW) && !is_shut(world))
         return (struct outcome){ACTION_PASS, REASON_ADDRESS_RULE};
     if ((world->by_address & FOUND_ANY) && !is_shut(world))
@@ -141,25 +145,34 @@ static bool wants_broker(uint32_t found)
     return (found & FOUND_FORCED) || ((found & FOUND_REQUESTS) && !(found & FOUND_WHOLE));
 }
 
+static bool is_held(uint32_t found)
+{
+    return (found & FOUND_OWN_REQUESTS) && !(found & FOUND_WHOLE);
+}
+
+static bool name_wants_broker(const struct world *world, uint32_t found)
+{
+    return wants_broker(world->by_address | found) || is_held(world->by_address) || is_held(found);
+}
+
 static struct outcome model(const struct world *world)
 {
     struct outcome outcome = model_without_broker(world);
     const struct attempt *attempt = &world->attempt;
     bool shows = world->by_shown != NO_NAME, is_tcp = attempt->protocol == PROTOCOL_TCP;
-    bool is_brokered = wants_broker(world->by_address | (shows ? world->by_shown : 0));
+    bool is_brokered = name_wants_broker(world, shows ? world->by_shown : 0);
 
-    if (outcome.action == ACTION_REFUSE || outcome.reason == REASON_LOCAL ||
-        attempt->way == WAY_BROKERS)
+    if (outcome.action == ACTION_REFUSE || outcome.reason == REASON_LOCAL)
         return outcome;
-    for (size_t i = 0; i < world->count && !shows; i++)
-        is_brokered |= wants_broker(world->by_address | world->names[i].found);
+    for (size_t i = 0; i < world->count && !(shows && (world->by_shown & FOUND_UNCHECKED)); i++)
+        is_brokered |= name_wants_broker(world, world->names[i].found);
+    is_brokered &= attempt->way != WAY_BROKERS;
     if (is_brokered && is_tcp)
         return attempt->way == WAY_MAY_TURN ? (struct outcome){ACTION_BROKER, outcome.reason}
                                             : (struct outcome){ACTION_REFUSE, REASON_NOT_BROKERED};
-    if (is_brokered && attempt->protocol == PROTOCOL_UDP && attempt->port == 443)
+    if (is_brokered && attempt->protocol == PROTOCOL_UDP)
         return (struct outcome){ACTION_REFUSE, REASON_QUIC};
-    if (outcome.action == ACTION_PASS && is_tcp && (attempt->port == 80 || attempt->port == 443) &&
-        (world->by_address & FOUND_WATCHED))
+    if (outcome.action == ACTION_PASS && is_tcp && (world->by_address & FOUND_WATCHED))
         outcome.action = ACTION_WATCH_NAME;
     return outcome;
 }
@@ -173,8 +186,8 @@ static void compare(const struct world *world)
     bool denies = is_shut(world) || (world->by_shown != NO_NAME && (world->by_shown & FOUND_DENY));
 
     for (size_t i = 0; i < world->count; i++)
-        denies |= wants_broker(world->by_address | world->names[i].found);
-    denies |= world->by_shown != NO_NAME && wants_broker(world->by_address | world->by_shown);
+        denies |= name_wants_broker(world, world->names[i].found);
+    denies |= world->by_shown != NO_NAME && name_wants_broker(world, world->by_shown);
     denies |= wants_broker(world->by_address) || (world->by_address & FOUND_WATCHED);
     bool needs_names = evidence_needs_names(&evidence, denies);
     struct outcome expected = model(world);
@@ -202,8 +215,8 @@ static const uint32_t name_founds[] = {
     LISTS | FOUND_PORT_NAMED,
     LISTS | FOUND_UNCHECKED,
     LISTS | FOUND_PRIVATE | FOUND_UNCHECKED,
-    LISTS | FOUND_REQUESTS,
-    LISTS | FOUND_REQUESTS | FOUND_WHOLE | FOUND_UNCHECKED,
+    LISTS | FOUND_REQUESTS | FOUND_OWN_REQUESTS,
+    LISTS | FOUND_REQUESTS | FOUND_OWN_REQUESTS | FOUND_WHOLE | FOUND_UNCHECKED,
     FOUND_FORCED,
     FOUND_DENY,
     FOUND_DENY | LISTS | FOUND_PRIVATE | FOUND_UNCHECKED,
@@ -217,7 +230,7 @@ static struct fact name_number(size_t number)
     size_t rest = number / COUNT(name_founds);
 
     return (struct fact){name_founds[number % COUNT(name_founds)], rest % 3, rest / 3 == 1,
-                         rest / 3 == 2};
+                         rest / 3 == 2, false};
 }
 
 static void with_every_name(struct world world, bool pairs_too)
@@ -238,7 +251,11 @@ static void with_every_name(struct world world, bool pairs_too)
 
 static void with_every_stream(struct world world, bool pairs_too)
 {
-    static const uint32_t shown[] = {NO_NAME, FOUND_LISTED, LISTS, LISTS | FOUND_FORCED,
+    static const uint32_t shown[] = {NO_NAME,
+                                     FOUND_LISTED,
+                                     LISTS,
+                                     LISTS | FOUND_FORCED,
+                                     LISTS | FOUND_WHOLE | FOUND_UNCHECKED,
                                      FOUND_DENY | LISTS};
     static const uint16_t ports[][2] = {{PROTOCOL_TCP, 80},
                                         {PROTOCOL_TCP, 443},
@@ -252,9 +269,9 @@ static void with_every_stream(struct world world, bool pairs_too)
         world.attempt.protocol = ports[i / 2][0];
         world.attempt.port = ports[i / 2][1];
         world.attempt.established = i % 2;
-        for (size_t k = 0; k < (ports[i / 2][0] == PROTOCOL_TCP ? 3 * COUNT(shown) : 1); k++) {
-            world.attempt.opens = k % 3;
-            world.by_shown = shown[k / 3];
+        for (size_t k = 0; k < (ports[i / 2][0] == PROTOCOL_TCP ? 4 * COUNT(shown) : 1); k++) {
+            world.attempt.opens = k % 4;
+            world.by_shown = shown[k / 4];
             with_every_name(world, pairs_too);
         }
     }
@@ -265,7 +282,7 @@ static void every_input_gets_the_models_verdict(void **state)
     static const char *const addresses[] = {"192.0.2.1", "169.254.169.254", "127.0.0.11"};
     static const uint32_t listings[] = {0, FOUND_LISTED, LISTS, LISTS | FOUND_EXACT};
     static const uint32_t brokerings[] = {0, FOUND_WATCHED | FOUND_WHOLE, FOUND_REQUESTS,
-                                          FOUND_FORCED};
+                                          FOUND_REQUESTS | FOUND_OWN_REQUESTS, FOUND_FORCED};
     uint32_t all_reasons = (1U << (REASON_DNS_BYPASS + 1)) - 1 - (1U << REASON_INBOUND);
 
     (void)state;
@@ -292,7 +309,7 @@ static void every_input_gets_the_models_verdict(void **state)
     }
     assert_int_equal(reasons_seen, all_reasons | 1U << REASON_SERVER_NAME |
                                        1U << REASON_BAD_OPENING | 1U << REASON_NO_LISTENER |
-                                       1ULL << REASON_NOT_BROKERED);
+                                       1ULL << REASON_NOT_BROKERED | 1ULL << REASON_ZERO_COPY);
 }
 
 static void a_shown_name_alone_opens_no_address(void **state)

@@ -18,6 +18,8 @@
 #include "daemon/report/events.h"
 #include "daemon/report/info_files.h"
 #include "daemon/sandbox/compose.h"
+#include "daemon/sandbox/guards.h"
+#include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/rules.h"
 #include "daemon/sandbox/rulesets.h"
@@ -123,6 +125,13 @@ int hooks_attach(const struct kernel *kernel, int cgroup, bool own_netns, const 
 int hooks_configure_broker(const struct kernel *kernel, uint64_t cgroup_id, const struct sandbox_config *config) { return 0; }
 int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id) { bpf_map_delete_elem(MAP_SANDBOXES, &id); return 0; }
 void hooks_each_config(const struct kernel *kernel, void (*visit)(const struct sandbox_config *config, void *arg), void *arg) {}
+
+void guards_list_tap_drivers(void) {}
+void guards_raise(struct sandbox *sandbox) {}
+void guards_lower(struct sandbox *sandbox) {}
+void holds_prepare(struct sandbox *sandbox) {}
+void holds_pass(struct sandbox *sandbox) {}
+void holds_review(void) {}
 
 int watch_add(struct sandbox *sandbox, struct error *error) { return 0; }
 void watch_remove(struct sandbox *sandbox) {}

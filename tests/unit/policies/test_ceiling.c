@@ -1,35 +1,11 @@
-/* Seeded: no policy within a ceiling reaches what the ceiling, as a policy, refuses. */
+/* Seeded: what is meant to be no wider than a policy reaches nothing that the policy refuses. */
 #include "policies/bounds.h"
 #include "policies/ceiling.h"
 #include "policies/requests.h"
 
-#include "tests/unit/policies/reading.h"
+#include "tests/unit/policies/drawing.h"
 
 #define ROUNDS 6000
-#define TEXT_SIZE 1024
-
-static const char *const hosts[] = {
-    "*",
-    "*",
-    "*",
-    "a.lab.test",
-    "b.a.lab.test",
-    "*.lab.test",
-    "*.lab.test",
-    ".a.lab.test",
-    "b*.a.lab.test",
-    "192.0.2.1",
-    "192.0.2.0/24",
-    "10.99.0.10",
-    "10.0.0.0/8",
-    "127.0.0.1",
-    "0.0.0.0/0",
-    "169.254.169.254",
-    "[fd99::/64]",
-};
-static const char *const ports[] = {"", "", ":443", ":443", ":7000", ":400-500/tcp", ":*/tcp"};
-static const char *const flags[] = {"", "", "", "+private", "+unchecked", "+private+unchecked"};
-static const char *const limits[] = {"", "", "", "", "", "+upload=1M", "+upload=5M"};
 
 static const char *const chains[] = {"a.lab.test", "b.a.lab.test", "c.lab.test a.lab.test",
                                      "off.test b.a.lab.test"};
@@ -38,33 +14,17 @@ static const char *const addresses[] = {"192.0.2.1", "198.51.100.1",    "10.99.0
 static const uint16_t destinations[][2] = {
     {PROTOCOL_TCP, 443}, {PROTOCOL_UDP, 443}, {PROTOCOL_TCP, 7000}, {PROTOCOL_PING, 0}};
 
-static const char *const request_hosts[] = {"a.lab.test", "*.lab.test", "a.lab.test:7000",
-                                            "192.0.2.1"};
-static const char *const rule_paths[] = {"/", "/", "/a", "/a/b", "/*/b", "/a*", "/A.git", "/a%2Fb"};
-static const char *const rule_methods[] = {"", "", "+get", "+post+get", "+read", "+inspect"};
 static const char *const methods[] = {"GET", "POST"};
-static const char *const paths[] = {"/",        "/a",     "/A/b",   "/ab/b",
-                                    "/a.git/b", "/a%2Fb", "/a;x/b", "/a/../c"};
-
-static void add_entry(char text[TEXT_SIZE])
-{
-    const char *host = CHOOSE(hosts), *port = CHOOSE(ports);
-    bool denies = choose(6) == 0 && (*port || host[1]);
-    size_t len = strlen(text);
-
-    if (choose(30) == 0)
-        snprintf(text + len, TEXT_SIZE - len, " %s",
-                 choose(4) ? "bare-names=subtree" : "mode=audit");
-    else if (choose(30) == 0)
-        snprintf(text + len, TEXT_SIZE - len, " upload=%dM", 1 + (int)choose(8));
-    else if (choose(4) == 0)
-        snprintf(text + len, TEXT_SIZE - len, " %shttps://%s%s%s", denies ? "!" : "",
-                 CHOOSE(request_hosts), CHOOSE(rule_paths),
-                 denies ? rule_methods[choose(4)] : CHOOSE(rule_methods));
-    else
-        snprintf(text + len, TEXT_SIZE - len, " %s%s%s%s%s", denies ? "!" : "", host, port,
-                 denies ? "" : CHOOSE(flags), CHOOSE(limits));
-}
+static const char *const paths[] = {"/",
+                                    "/a",
+                                    "/A/b",
+                                    "/ab/b",
+                                    "/a.git/b",
+                                    "/a%2Fb",
+                                    "/a;x/b",
+                                    "/a/b/git-upload-pack",
+                                    "/a.git/git-upload-pack",
+                                    "/a/../c"};
 
 static bool apply_ceiling(const struct bounds *bounds, const char *text, struct policy *policy)
 {
@@ -122,20 +82,38 @@ static uint64_t limit_for(const struct policy *policy, const struct attempt *att
     return lowest;
 }
 
+static struct host_rules rules_for(const struct policy *policy, const struct attempt *attempt,
+                                   const char *chain)
+{
+    AUTO_FREE char *name = chain ? must(strndup(chain, strcspn(chain, " "))) : NULL;
+
+    return host_rules_gather(policy, name, &attempt->addr, attempt->port);
+}
+
 static bool passes(const struct policy *policy, const struct attempt *attempt, const char *chain,
                    const struct request *request)
 {
-    AUTO_FREE char *name = chain ? must(strndup(chain, strcspn(chain, " "))) : NULL;
-    AUTO(host_rules_free)
-    struct host_rules rules = host_rules_gather(policy, name, &attempt->addr, attempt->port);
+    AUTO(host_rules_free) struct host_rules rules = rules_for(policy, attempt, chain);
     const char *doubt;
 
     return request_judge(&rules, request, &doubt).verdict.action != ACTION_REFUSE;
 }
 
-/* The last path is doubtful, which matters only where the ceiling refuses some other. */
-static void compare_requests(const struct policy *policy, const struct policy *ceiling,
-                             const struct attempt *attempt, const char *chain, const char *texts[2])
+/* Whether it can be sent the names of other hosts, as a proxy is. */
+static bool takes_other_names(const struct policy *policy, const struct attempt *attempt,
+                              const char *chain)
+{
+    AUTO(host_rules_free) struct host_rules rules = rules_for(policy, attempt, chain);
+    enum action action = action_for(policy, attempt, chain);
+
+    if (action == ACTION_BROKER)
+        return rules.is_proxy && rules.may_proxy;
+    return action != ACTION_REFUSE && (action != ACTION_CHECK_NAME || policy->audit);
+}
+
+/* The last path is doubtful, which matters only where the limit refuses some other. */
+static const char *excess_request(const struct policy *policy, const struct policy *limit,
+                                  const struct attempt *attempt, const char *chain)
 {
     bool is_brokered = action_for(policy, attempt, chain) == ACTION_BROKER;
     bool restricts[COUNT(methods)] = {0};
@@ -145,19 +123,78 @@ static void compare_requests(const struct policy *policy, const struct policy *c
         struct request request = {
             .method = methods[i % COUNT(methods)], .path = path, .path_len = strlen(path)};
 
-        bool is_refused = !passes(ceiling, attempt, chain, &request);
+        bool is_refused = !passes(limit, attempt, chain, &request);
 
         restricts[i % COUNT(methods)] |= is_refused && !strstr(path, "..");
         if (is_refused && restricts[i % COUNT(methods)] &&
             (!is_brokered || passes(policy, attempt, chain, &request)))
-            fail_msg("'%s' under '%s' allows %s %s at %s:%d", texts[0], texts[1], request.method,
-                     path, chain, attempt->port);
+            return path;
     }
+    return NULL;
 }
 
+static bool is_proxy(const struct policy *policy, const struct attempt *attempt, const char *chain)
+{
+    AUTO(host_rules_free) struct host_rules rules = rules_for(policy, attempt, chain);
+
+    return rules.is_proxy;
+}
+
+/* Whether an allow entry there has `+proxy`; or with `or_covers`, is one that covers such an entry.
+ */
+static bool lists_proxy(const struct policy *policy, const struct attempt *attempt,
+                        const char *chain, bool or_covers)
+{
+    AUTO(host_rules_free) struct host_rules rules = rules_for(policy, attempt, chain);
+
+    ARRAY_EACH (rule, &rules.rules)
+        if (!(*rule)->deny &&
+            ((*rule)->is_proxy || (or_covers && (!(*rule)->name || (*rule)->unchecked))))
+            return true;
+    return or_covers && policy->audit;
+}
+
+/* What `policy` lets go to a destination that it reaches, and `limit` does not; or NULL. */
+static const char *excess(const struct policy *policy, const struct policy *limit,
+                          const struct attempt *attempt, const char *chain)
+{
+    enum action ours = action_for(policy, attempt, chain),
+                theirs = action_for(limit, attempt, chain);
+    AUTO(host_rules_free) struct host_rules rules = rules_for(limit, attempt, chain);
+
+    /* In audit mode a request allow refuses no request, so a datagram gets past nothing. */
+    if (limit->audit && attempt->protocol == PROTOCOL_UDP &&
+        (rules.found & (FOUND_REQUESTS | FOUND_FORCED)) == FOUND_REQUESTS)
+        return NULL;
+    if (theirs == ACTION_REFUSE)
+        return "a flow";
+    if (limit_for(policy, attempt, chain) > limit_for(limit, attempt, chain))
+        return "more bytes";
+    /* In audit mode the name check only records. */
+    if (ours < theirs && theirs == ACTION_CHECK_NAME && !limit->audit)
+        return "an unchecked name";
+    if (theirs == ACTION_BROKER && is_proxy(limit, attempt, chain) &&
+        (ours != ACTION_BROKER || !is_proxy(policy, attempt, chain)))
+        return "what is not for a proxy";
+    if (ours == ACTION_BROKER && is_proxy(policy, attempt, chain) &&
+        !takes_other_names(policy, attempt, chain))
+        return NULL; /* it gets no request at all */
+    if (ours == ACTION_BROKER && takes_other_names(policy, attempt, chain) &&
+        !takes_other_names(limit, attempt, chain) &&
+        !(lists_proxy(policy, attempt, chain, false) &&
+          (lists_proxy(limit, attempt, chain, true) || lists_proxy(limit, attempt, NULL, true))))
+        return "other names";
+    return theirs == ACTION_BROKER ? excess_request(policy, limit, attempt, chain) : NULL;
+}
+
+/* Nothing may pass `policy` that passes none of `limits`, of which the first must be there. */
+struct comparison {
+    const struct policy *policy, *limits[3];
+    const char *text, *limit_text;
+};
+
 /* Returns how many destinations the policy reaches. */
-static size_t count_reached(const struct policy *policy, const struct policy *ceiling,
-                            const char *chain, const char *texts[2])
+static size_t count_reached(const struct comparison *of, const char *chain)
 {
     size_t reached = 0;
 
@@ -166,21 +203,49 @@ static size_t count_reached(const struct policy *policy, const struct policy *ce
         struct attempt attempt = {.protocol = to[0], .port = to[1], .way = WAY_MAY_TURN};
 
         assert_int_equal(addr_parse(addresses[i / COUNT(destinations)], &attempt.addr), 0);
-        enum action ours = action_for(policy, &attempt, chain);
-        enum action theirs = action_for(ceiling, &attempt, chain);
+        if (action_for(of->policy, &attempt, chain) == ACTION_REFUSE)
+            continue;
+        const char *what = excess(of->policy, of->limits[0], &attempt, chain);
 
-        /* In audit mode the name check only records. */
-        if (ours != ACTION_REFUSE &&
-            (theirs == ACTION_REFUSE ||
-             limit_for(policy, &attempt, chain) > limit_for(ceiling, &attempt, chain) ||
-             (ours < theirs && theirs != ACTION_BROKER && !ceiling->audit)))
-            fail_msg("'%s' under '%s' reaches %s at %s:%d/%d", texts[0], texts[1], chain,
-                     addresses[i / COUNT(destinations)], to[1], to[0]);
-        if (ours != ACTION_REFUSE && theirs == ACTION_BROKER)
-            compare_requests(policy, ceiling, &attempt, chain, texts);
-        reached += ours != ACTION_REFUSE;
+        for (size_t k = 1; what && k < COUNT(of->limits) && of->limits[k]; k++)
+            what = excess(of->policy, of->limits[k], &attempt, chain);
+        if (what)
+            fail_msg("'%s' beyond '%s' lets %s go to %s at %s:%d/%d", of->text, of->limit_text,
+                     what, chain, addresses[i / COUNT(destinations)], to[1], to[0]);
+        reached++;
     }
     return reached;
+}
+
+static size_t count_all_reached(struct comparison of)
+{
+    size_t reached = count_reached(&of, NULL);
+
+    for (size_t i = 0; i < COUNT(chains); i++) {
+        if (!resolves(of.policy, chains[i]))
+            continue;
+        assert_true(resolves(of.limits[0], chains[i]));
+        reached += count_reached(&of, chains[i]);
+    }
+    return reached;
+}
+
+/* Each entry of a ceiling stands alone, so its request rules hold back none of its other entries.
+ */
+static struct policy without_request_allows(const struct policy *ceiling, bool of_names)
+{
+    struct policy rest = {0};
+
+    for (size_t i = 0; i < ceiling->count; i++) {
+        struct rule rule = ceiling->rules[i];
+
+        if (rule.deny || !rule_is_for_requests(&rule) || !rule.name == of_names)
+            policy_add(&rest, &rule);
+        else
+            policy_add_restrictions(&rest, ceiling, &rule);
+    }
+    policy_seal(&rest);
+    return rest;
 }
 
 static void nothing_within_a_ceiling_reaches_what_it_refuses(void **state)
@@ -210,30 +275,33 @@ static void nothing_within_a_ceiling_reaches_what_it_refuses(void **state)
         }
         assert_true(apply_ceiling(&bounds, low, &policy));
         bounded += policy.is_bounded;
-        reached += count_reached(&policy, &bounds.ceiling, NULL, (const char *[]){low, high});
-        for (size_t i = 0; i < COUNT(chains); i++) {
-            if (!resolves(&policy, chains[i]))
-                continue;
-            assert_true(resolves(&bounds.ceiling, chains[i]));
-            reached +=
-                count_reached(&policy, &bounds.ceiling, chains[i], (const char *[]){low, high});
-        }
+        AUTO_POLICY struct policy for_names = without_request_allows(&bounds.ceiling, false);
+        AUTO_POLICY struct policy for_addresses = without_request_allows(&bounds.ceiling, true);
+
+        reached += count_all_reached(
+            (struct comparison){&policy, {&bounds.ceiling, &for_names, &for_addresses}, low, high});
     }
     assert_true(reached > ROUNDS && bounded > ROUNDS / 100);
 }
 
-static size_t count_all_reached(const struct policy *policy, const struct policy *limit,
-                                const char *texts[2])
+static void a_denial_never_allows_more(void **state)
 {
-    size_t reached = count_reached(policy, limit, NULL, texts);
+    size_t reached = 0;
 
-    for (size_t i = 0; i < COUNT(chains); i++) {
-        if (!resolves(policy, chains[i]))
-            continue;
-        assert_true(resolves(limit, chains[i]));
-        reached += count_reached(policy, limit, chains[i], texts);
+    (void)state;
+    for (int round = 0; round < ROUNDS; round++) {
+        char before[TEXT_SIZE] = "", after[TEXT_SIZE];
+
+        for (size_t count = 1 + choose(6); count > 0; count--)
+            add_entry(before);
+        add_entry_with_sign(memcpy(after, before, TEXT_SIZE), true);
+        AUTO_POLICY struct policy wider = policy_of(before);
+        AUTO_POLICY struct policy narrower = policy_of(after);
+
+        assert_true(policy_is_within(&narrower, &wider));
+        reached += count_all_reached((struct comparison){&narrower, {&wider}, after, before});
     }
-    return reached;
+    assert_true(reached > ROUNDS);
 }
 
 /* This is what a container gets back after a restart, and what `reload --all` takes on trust. */
@@ -253,8 +321,8 @@ static void a_policy_cut_to_another_reaches_only_what_both_do(void **state)
 
         assert_true(policy_is_within(&first, &first));
         policy_cut_to(&both, &second);
-        reached += count_all_reached(&both, &first, (const char *[]){texts[1], texts[0]});
-        count_all_reached(&both, &second, (const char *[]){texts[0], texts[1]});
+        reached += count_all_reached((struct comparison){&both, {&first}, texts[1], texts[0]});
+        count_all_reached((struct comparison){&both, {&second}, texts[0], texts[1]});
     }
     assert_true(reached > ROUNDS);
 }
@@ -263,6 +331,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_policy_cut_to_another_reaches_only_what_both_do),
+        cmocka_unit_test(a_denial_never_allows_more),
         cmocka_unit_test(nothing_within_a_ceiling_reaches_what_it_refuses),
     };
 

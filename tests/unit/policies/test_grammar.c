@@ -55,6 +55,15 @@ static const char *const accepted[][2] = {
     {"HTTPS://Example.com/Acme/*/+POST+get", "https://example.com/Acme/*+get+post"},
     {"http://example.com:8080/%7ea%2fb+read", "https://example.com:8080/~a%2Fb+read"},
     {"!example.com+delete", "!example.com+delete"},
+    {"https://example.com/**/a/**/**/+post", "https://example.com/**/a+post"},
+    {"https://example.com/%7bid%7D/%3Aid/a%2E*", "https://example.com/%7Bid%7D/%3Aid/a%2E*"},
+    {"https://example.com/m/*:predict/*.js", "https://example.com/m/*:predict/*.js"},
+    {"!https://example.com/", "!example.com:443"},
+    {"!@openai", "!api.openai.com:443"},
+    {"!example.com:443/tcp", "!example.com:443/tcp"},
+    {"!*.co.uk", "!*.co.uk"},
+    {"*.example.co.uk", "*.example.co.uk"},
+    {"*.github.io", "*.github.io"},
     {"proxy.example.com:3128+proxy", "proxy.example.com:3128/tcp+proxy"},
     {"broker=on", "broker=on"},
     {"Mode=Audit", "mode=audit"},
@@ -64,6 +73,8 @@ static const char *const accepted[][2] = {
 static const char *const refused[][2] = {
     {"https://example.com/a/../b", "dot segment"},
     {"!https://example.com/a+read", "name the methods"},
+    {"https://example.com/a**", "whole segments"},
+    {"https://example.com/**.js", "whole segments"},
     {"!example.com+get+inspect", "an entry for each"},
     {"https://example.com/?a=b", "query cannot be enforced"},
     {"example.com/v1", "path needs a URL"},
@@ -132,10 +143,14 @@ static void entries_have_a_normal_form_that_reads_back(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT(accepted); i++) {
         AUTO_FREE char *expected = xasprintf("%s\n", accepted[i][1]);
-        AUTO_POLICY struct policy typed = policy_of(accepted[i][0]);
+        AUTO_POLICY struct policy typed = {0};
+        AUTO_POLICY struct policy typed_again = {0};
         AUTO_POLICY struct policy normal = policy_of(expected);
 
+        assert_null(read_typed(accepted[i][0], &typed));
+        assert_null(read_typed(expected, &typed_again));
         assert_policy(&typed, expected);
+        assert_policy(&typed_again, expected);
         assert_policy(&normal, expected);
     }
 }

@@ -165,12 +165,15 @@ static uint32_t model_ask(const struct model *model, const struct question *ques
         if (!model_has_host(model, entry, question))
             continue;
         found |= entry->deny || is_star ? 0 : FOUND_LISTED;
+        /* What concerns the broker goes by TCP, whichever protocol is asked about. */
+        if (!entry->deny && (ports->protocols & PROTOCOL_TCP) &&
+            (!question->protocol || (ports->min <= question->port && question->port <= ports->max)))
+            found |= FOUND_WHOLE;
         if (has_port && entry->deny)
             found |= FOUND_DENY;
         else if (has_port)
-            found |= is_star ? FOUND_WHOLE | FOUND_ANY
-                             : FOUND_WHOLE | FOUND_ALLOW | entry->flags |
-                                   (entry->size == 1 ? FOUND_EXACT : 0) |
+            found |= is_star ? FOUND_ANY
+                             : FOUND_ALLOW | entry->flags | (entry->size == 1 ? FOUND_EXACT : 0) |
                                    (!entry->is_network && ports->min ? FOUND_PORT_NAMED : 0);
     }
     return found;
@@ -202,7 +205,7 @@ static void the_matcher_agrees_with_the_model(void **state)
             if (match.found != model_ask(&model, &question))
                 fail_msg("%s, port %u, protocol %u: found %#x under\n%s", question.host,
                          question.port, question.protocol, match.found, text);
-            assert_int_equal(!match.rule, !(match.found & ~(uint32_t)FOUND_LISTED));
+            assert_int_equal(!match.rule, !(match.found & ~(uint32_t)(FOUND_LISTED | FOUND_WHOLE)));
             assert_int_equal(match.rule && match.rule->deny, match.found & FOUND_DENY);
             ever_found |= match.found;
         }

@@ -7,9 +7,10 @@
 #define WHOLE \
     "{'name':'n','kind':'attach','container_id':'c','socket':'/s','cgroup_id':'18446744073709551615'," \
     "'fresh':true,'again':true,'lost':true,'home':'/h','netns_path':'/n','engine_dns':'10.0.0.1'," \
-    "'hosts':[{'name':'h','address':'::1'}],'weak':['w','x','y'],'knows_writes':true,'uid':8," \
+    "'hosts':[{'name':'h','address':'::1','engines':true}],'offered':'o','engines_servers':true," \
+    "'weak':['w','x','y'],'knows_writes':true,'uid':8," \
     "'binds':[{'source':'/a','destination':'/b','writable':true,'submounts':true}]," \
-    "'sources':[{'file':'/v/f','within':'/v'},{'origin':'o','text':'t'}],'policy':'p','doubts':'d'," \
+    "'sources':[{'file':'/v/f','within':'/v','pin':'1'},{'origin':'o','text':'t'}],'policy':'p','doubts':'d'," \
     "'own_policy':'q','own_sources':[{'file':'/g'}],'kept':true,'cut':true,'policy_bytes':3," \
     "'removed':'r','added':[{'entry':'e','kept':true},{'entry':'f','deadline_ns':'9'}]," \
     "'bounds':'b','bounded':true,'started':4,'epoch':5,'netns_cookie':'6','own_netns':true," \

@@ -1,5 +1,5 @@
 #include "confine/capabilities.h"
-#include "runtime/oci.h"
+#include "runtime/oci_rewrite.h"
 #include "runtime/origin.h"
 #include "tests/unit/unit.h"
 
@@ -118,8 +118,9 @@ static void any_id_gives_a_valid_name(void **state)
     AUTO_SPEC struct spec mended = {0};
 
     (void)state;
-    origin_identify(NULL, ID, "/nowhere", &shortened);
-    origin_identify(NULL, "_my+job.1", "/nowhere", &mended);
+    assert_int_equal(origin_identify(NULL, ID, "/nowhere", &shortened, &(struct error){""}), 0);
+    assert_int_equal(origin_identify(NULL, "_my+job.1", "/nowhere", &mended, &(struct error){""}),
+                     0);
     assert_string_equal(shortened.name, "0123456789ab");
     assert_string_equal(mended.name, "0my-job.1");
     assert_null(shortened.home);

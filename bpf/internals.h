@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * What the programs read of the kernel's own structures, which no helper tells. libbpf finds each
+ * field in the kernel's BTF. Where there is none, or a lockdown forbids the read, nothing loads.
+ * A read that fails gives the answer that refuses.
+ */
+#pragma once
+
+#include "bpf/maps.h"
+
+#include <bpf/bpf_core_read.h>
+
+#define KERNEL_STRUCT struct __attribute__((preserve_access_index))
+
+/* clang-format off */
+KERNEL_STRUCT kernfs_node { const char *name; };
+KERNEL_STRUCT cgroup { struct kernfs_node *kn; int level; struct cgroup *ancestors[]; };
+KERNEL_STRUCT sock_cgroup_data { struct cgroup *cgroup; };
+KERNEL_STRUCT sock { struct sock_cgroup_data sk_cgrp_data; __u8 sk_kern_sock : 1; };
+KERNEL_STRUCT sk_buff { struct sock *sk; unsigned char *head; unsigned int end; };
+KERNEL_STRUCT skb_shared_info { __u8 flags; };
+KERNEL_STRUCT net { __u64 net_cookie; };
+KERNEL_STRUCT nsproxy { struct net *net_ns; };
+KERNEL_STRUCT task_struct { struct nsproxy *nsproxy; };
+/* clang-format on */
+
+#define SKBFL_ZEROCOPY_ENABLE 1 /* MSG_ZEROCOPY, and io_uring's like of it */
+#define SKBFL_SHARED_FRAG 2     /* sendfile() and splice() */
+
+/* Whether the packet points to pages that its sender can still write. */
+GLOBAL int has_shared_pages(struct __sk_buff *context)
+{
+    const struct sk_buff *skb = (const void *)context;
+    const struct skb_shared_info *shared =
+        (const void *)(BPF_CORE_READ(skb, head) + BPF_CORE_READ(skb, end));
+    __u8 flags = 0;
+
+    return bpf_core_read(&flags, sizeof(flags), &shared->flags) != 0 ||
+           (flags & (SKBFL_ZEROCOPY_ENABLE | SKBFL_SHARED_FRAG)) != 0;
+}
+
+INLINE const struct sock *sender_of(struct __sk_buff *context)
+{
+    return BPF_CORE_READ((const struct sk_buff *)context, sk);
+}
+
+GLOBAL int is_sent_by_kernel(struct __sk_buff *context)
+{
+    const struct sock *sk = sender_of(context);
+
+    return BPF_CORE_READ_BITFIELD_PROBED(sk, sk_kern_sock) != 0;
+}
+
+/* The cookie of the calling thread's network namespace, or 0. */
+INLINE __u64 callers_netns(void)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    const struct task_struct *task = (const void *)bpf_get_current_task();
+
+    return BPF_CORE_READ(task, nsproxy, net_ns, net_cookie);
+}
+
+/* Reads the name of the sender's cgroup, or of that one's ancestor, at this depth of the tree.
+ * Returns its length with the NUL, or a negative errno. */
+INLINE long read_cgroup_name(struct __sk_buff *context, __u32 level, char *name, __u32 size)
+{
+    const struct sock *sk = sender_of(context);
+    const struct cgroup *leaf = BPF_CORE_READ(sk, sk_cgrp_data.cgroup), *ancestor = NULL;
+    struct cgroup *const *ancestors = __builtin_preserve_access_index(&leaf->ancestors[0]);
+
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression) */
+    bpf_probe_read_kernel((void *)&ancestor, sizeof(ancestor), (const void *)(ancestors + level));
+    return bpf_probe_read_kernel_str(name, size, BPF_CORE_READ(ancestor, kn, name));
+}

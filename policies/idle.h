@@ -1,0 +1,16 @@
+/*
+ * Allow entries add up. So beside `example.com`, `https://example.com/acme+read` restricts nothing,
+ * though its author believes that it does.
+ */
+#pragma once
+
+#include "policies/policy.h"
+
+/*
+ * Fails, naming both, if one entry of a sealed policy covers a request allow and allows the whole
+ * host, or more methods. It passes over two that `known` has both of, which may be NULL: what an
+ * earlier release took must go on running.
+ */
+int idle_check(const struct policy *policy, const struct policy *known, struct error *error);
+/* Takes out each such request allow, and seals the rest, which allows the same. */
+void idle_drop(struct policy *policy);
