@@ -128,7 +128,7 @@ static void restore_grant(struct grant_table *table, const struct saved_grant *g
         struct held_name *held = find_held(table->owner, saved->slot.name_id);
 
         if (held)
-            slots[count++] = (struct held_slot){held, saved->slot.expires_s, saved->guard};
+            slots[count++] = (struct held_slot){held, saved->slot.expires_s, saved->guard, 0};
     }
     if (follows && count > 0 && count == used)
         table_adopt_grant(table, &grant->key.addr, slots, count);

@@ -248,10 +248,13 @@ uint64_t table_chain_shuts(const struct grant_table *table, const struct addr *a
     return policy_match_chain(policy, chain, 0, 0).denials;
 }
 
+bool held_slot_has_expired(const struct held_slot *slot)
+{
+    return resolver.now_ns / NS_PER_S >= slot->expires_s;
+}
+
 uint64_t table_slot_shuts(const struct grant_table *table, const struct addr *addr,
                           const struct held_slot *slot)
 {
-    bool is_live = resolver.now_ns / NS_PER_S < slot->expires_s;
-
-    return is_live ? table_chain_shuts(table, addr, slot->name->chain) : 0;
+    return held_slot_has_expired(slot) ? 0 : table_chain_shuts(table, addr, slot->name->chain);
 }

@@ -21,14 +21,15 @@ struct held_slot {
     struct held_name *name;
     uint32_t expires_s;
     uint8_t guard;
+    uint16_t age; /* how often this resolver has since written the address for other names */
 };
 
-#define HELD_SLOTS_MAX ((size_t)GRANT_PAGES * GRANT_SLOTS)
+#define HELD_SLOTS_MAX ((size_t)ADDRESS_SLOTS)
 
 struct held_grant {
     struct addr addr;
     TAILQ_ENTRY(held_grant) by_renewal;
-    struct held_slot *slots; /* on the first page, the most recently answered first */
+    struct held_slot *slots; /* as struct grant orders them, through all its pages */
     size_t count;
 };
 
@@ -83,6 +84,7 @@ int table_set_grant(struct grant_table *table, const struct addr *addr,
                     const struct held_slot *slots, size_t count);
 void table_renew_grant(struct grant_table *table, struct held_grant *grant);
 void table_delete_grant(struct grant_table *table, struct held_grant *grant);
+bool held_slot_has_expired(const struct held_slot *slot);
 /* When its last slot expires. */
 uint32_t held_grant_expiry(const struct held_grant *grant);
 /* Not 0 while the slot is what shuts an address that is otherwise open: its match's `denials`. */
