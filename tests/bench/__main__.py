@@ -11,6 +11,7 @@ from .rig import Rig, progress
 GROUPS = {
     "idle": operations.idle,
     "sockets": traffic.sockets,
+    "guards": traffic.guards,
     "tls": traffic.tls,
     "dns": traffic.dns,
     "broker": broker.broker,

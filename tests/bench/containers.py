@@ -62,20 +62,20 @@ def _attach(rig: Rig, docker: Docker) -> None:
 
 
 def _gap(rig: Rig, docker: Docker) -> None:
-    """From a restarted container's first command until its first refusal, as it sees that."""
-    script = (f"read from _ </proc/uptime; while {REACH.format(at.OFF4)}; do usleep 10000; done; "
-              "read to _ </proc/uptime; echo $from $to; exec sleep 600")
+    """From a restarted container's first command until it can look a listed name up."""
+    script = ("read from _ </proc/uptime; until nslookup -type=a api.lab.test >/dev/null 2>&1; "
+              "do usleep 10000; done; read to _ </proc/uptime; echo $from $to; exec sleep 600")
     names = [docker.start(f"again{number}", "--cap-drop=ALL", command=("sh", "-c", script))
              for number in range(RESTARTED)]
     for name in names:
-        postern("attach", name)
+        postern("attach", name, "--allow", "api.lab.test")
 
     def longest(chosen: list[str]) -> float:
         docker("stop", *chosen)
         seen = {name: len(docker("logs", name).stdout) for name in chosen}
         with concurrent.futures.ThreadPoolExecutor(len(chosen)) as pool:
             list(pool.map(functools.partial(docker, "start"), chosen))
-        times = [wait_for(lambda: docker("logs", name).stdout[seen[name]:].split(), "a refusal", 60)
+        times = [wait_for(lambda: docker("logs", name).stdout[seen[name]:].split(), "an answer", 60)
                  for name in chosen]
         return max(float(to) - float(start) for start, to in times) * 1000
 
@@ -83,7 +83,7 @@ def _gap(rig: Rig, docker: Docker) -> None:
     for title, chosen in cases.items():
         samples = rig.interleave("Restarts", 5, {POSTERN: functools.partial(longest, chosen)})
         rig.findings.results.append(Result(
-            f"An attached container unconfined after a restart, {title}", "ms", samples,
+            f"An attached container held after a restart, {title}", "ms", samples,
             median_of(samples[POSTERN]), " ms"))
 
 
@@ -95,7 +95,7 @@ def _crowd(rig: Rig, docker: Docker) -> None:
 
     def checked() -> int:
         return sum(sandbox["kind"] == "runtime" and sandbox["grants"] > 0 and sandbox["refused"] > 0
-                   for sandbox in postern_json("list"))
+                   for sandbox in postern_json("list") if sandbox["name"].startswith("agent"))
 
     progress(f"{CROWD} containers")
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

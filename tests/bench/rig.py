@@ -17,15 +17,17 @@ from typing import Any, Callable, Iterator, NamedTuple, Optional
 from lab import addresses as at, probes
 from lab.box import Box
 from lab.internet import Internet
-from lab.product import Daemon, postern
+from lab.product import Daemon, attach_as_an_engine_does, postern
 from lab.servers import Server
-from lab.system import BUILD, STATE
+from lab.stand_in import TOP, StandIn
+from lab.system import BUILD, STATE, Cgroup
 from lab.upstream import Upstream
 
 from .results import BASELINE, CONTROL, UNFILTERED, Findings, Samples
 
 POLICY = "api.lab.test *.cdn.lab.test *.pool.lab.test"
 BASELINE_NAMES = ("api.lab.test", "cdn.lab.test", "pool.lab.test")
+GUARDED, NEIGHBOUR = "guarded", "neighbour"  # two more contestants
 POOL_NAMES = 100  # n0.pool.lab.test and on, each at its own address; all.pool.lab.test has all
 PROBE_PORT = 9999
 UNLIMITED = 1_000_000_000
@@ -67,6 +69,17 @@ def dnsmasq_of(box: Box) -> int:
 
 def set_up_postern(box: Box) -> float:
     return timed("postern", *box.attach_arguments(), "--allow", POLICY)
+
+
+def set_up_as_the_runtime_does(box: Box) -> None:
+    """With no guard on its devices, which `attach --cgroup` always gives."""
+    attach_as_an_engine_does(box, postern("check", "--allow", POLICY).stdout, kind="runtime")
+
+
+def put_beside_a_followed_container(box: Box) -> None:
+    followed = StandIn("docker-{}.scope")
+    followed.follow()
+    box.cgroup = Cgroup(f"{TOP}/docker-{os.urandom(32).hex()}.scope")
 
 
 def send_probe() -> int:
@@ -142,8 +155,10 @@ class Rig:
         if name == BASELINE:
             set_up_baseline(box)
             pids = [dnsmasq_of(box)]
+        elif name == NEIGHBOUR:
+            put_beside_a_followed_container(box)
         elif name not in (UNFILTERED, CONTROL):
-            set_up_postern(box)
+            (set_up_postern if name == GUARDED else set_up_as_the_runtime_does)(box)
             pids = self.postern_pids()
         self.check(box, bool(pids))
         return Contestant(box, bool(pids), pids)

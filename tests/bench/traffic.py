@@ -7,7 +7,7 @@ from lab.product import postern
 from lab.system import STATE, run
 
 from .results import BASELINE, CONTROL, POSTERN, UNFILTERED, Result, Samples, median_of, paired
-from .rig import POLICY, POOL_NAMES, Load, Rig, pick
+from .rig import GUARDED, NEIGHBOUR, POLICY, POOL_NAMES, Load, Rig, pick
 
 TCP, UDP = socket.SOCK_STREAM, socket.SOCK_DGRAM
 CONNECT, SEND = "TCP connect and close", "64-byte TCP send"
@@ -45,6 +45,17 @@ def sockets(rig: Rig) -> None:
     postern("update", name, "--allow", POLICY, "--allow", "upload=999G")
     _against_unfiltered(rig, f"{SEND}, under an upload limit", *SOCKET_LOADS[SEND])
     postern("update", name, "--reset")
+
+
+def guards(rig: Rig) -> None:
+    for title, (load, _) in SOCKET_LOADS.items():
+        samples = race_sockets(rig, title, load, UNFILTERED, CONTROL, POSTERN, GUARDED, NEIGHBOUR)
+        for name, how, against, unit in (
+                (GUARDED, "with guarded devices", POSTERN, "× without"),
+                (NEIGHBOUR, "unconfined beside an attached container", UNFILTERED, "× unfiltered")):
+            rig.findings.results.append(Result(
+                f"{title}, {how}", "µs", {UNFILTERED: samples[UNFILTERED], POSTERN: samples[name]},
+                median_of(paired(samples, name, against)), unit))
 
 
 def tls(rig: Rig) -> None:
