@@ -50,8 +50,10 @@ static int move_first_on(const struct grant_table *table, const struct addr *add
     bool has_room =
         count < HELD_SLOTS_MAX && (count % GRANT_SLOTS != 0 ||
                                    grant_tables.held[HOLDING_GRANTS] < map_budget[HOLDING_GRANTS]);
+    /* The broker asks whether the very name that it was shown was looked up as this address. */
+    enum worth worth_room = table->policy->uses_broker ? WORTH_SAME_RULE : WORTH_SAME_PORTS;
 
-    if (spare.worth >= WORTH_SAME_PORTS && has_room)
+    if (spare.worth >= worth_room && has_room)
         return (int)count + 1;
     if (spare.worth == WORTH_KEEPING)
         return -ENOSPC;

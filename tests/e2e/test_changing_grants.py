@@ -91,4 +91,5 @@ def test_the_broker_finds_each_plain_name_beside_a_brokered_one(sandbox, web, wh
             return sock.recv(12)[9:]
 
     box = sandbox("http://cdn.lab.test/v1 *.cdn.lab.test")
-    assert while_looking_up(box, ["cdn.lab.test", *NAMES[:12]], status, NAMES[:12]) == {b"200"}
+    names = [f"n{n}.cdn.lab.test" for n in range(40)]
+    assert while_looking_up(box, ["cdn.lab.test", *names], status, names) == {b"200"}

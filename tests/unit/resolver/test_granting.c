@@ -97,6 +97,24 @@ static void a_crowded_address_keeps_the_name_with_its_own_ports(void **state)
     assert_int_equal(resolver.counters->names, GRANT_SLOTS);
 }
 
+static void a_crowded_address_keeps_the_names_that_the_broker_asks_for(void **state)
+{
+    const char *const policies[] = {"*.w.test https://api.test/v1", "*.w.test *+inspect"};
+
+    (void)state;
+    for (uint32_t number = 0; number < COUNT(policies); number++) {
+        struct sandbox *sandbox = new_sandbox(number, policies[number]);
+
+        for (int i = 0; i < ADDRESS_SLOTS + 10; i++)
+            assert_true(resolves_numbered(sandbox, i, 1));
+        for (int i = 0; i < ADDRESS_SLOTS + 10; i++) {
+            AUTO_FREE char *name = xasprintf("n%d.w.test", i);
+
+            assert_int_equal(strstr(granted(sandbox, "192.0.2.1"), name) != NULL, i >= 10);
+        }
+    }
+}
+
 static void a_crowded_address_keeps_each_name_that_it_answered_or_answers_no_more(void **state)
 {
     AUTO_FREE char *policy = NULL;
@@ -470,6 +488,7 @@ int main(void)
         HARNESS_TEST(ids_in_use_are_skipped_after_they_wrap),
         HARNESS_TEST(a_new_resolver_takes_over),
         HARNESS_TEST(a_new_chain_replaces_the_old_unless_that_shuts),
+        HARNESS_TEST(a_crowded_address_keeps_the_names_that_the_broker_asks_for),
         HARNESS_TEST(chains_are_taken_over_whole),
         HARNESS_TEST(an_answer_fails_sooner_than_a_denial_is_forgotten),
         HARNESS_TEST(random_traffic_keeps_the_promises),
