@@ -8,7 +8,7 @@ from lab import addresses as at
 from lab.engines import RUNTIME, rootfs
 from lab.process import Process
 from lab.product import postern_json
-from lab.system import CLONE_NEWNET, libc, run, wait_for
+from lab.system import CLONE_NEWNET, SLOWDOWN, libc, run, wait_for
 
 CONFIG = Path("/etc/postern/postern.conf")
 POLICY_FILE = "/etc/agent/egress-allowlist.txt"
@@ -23,7 +23,7 @@ def confined(policy=None):
 
 def echo(host, port=at.ECHO_PORT):
     """A shell command that succeeds if the host's echo server answers."""
-    return f"echo hello | nc -w 2 {host} {port} | grep -q hello"
+    return f"echo hello | nc -w {int(3 * SLOWDOWN)} {host} {port} | grep -q hello"
 
 
 def reaches(engine, container, host, port=at.ECHO_PORT):
