@@ -27,7 +27,7 @@ struct sandbox {
     uint32_t slot; /* in postern.counters */
     int parent_watch, empty_watch;
     bool may_be_gone;
-    bool is_guarded;
+    bool is_guarded, is_guard_due;
     int netns_number; /* by which the host knows the namespace of a guarded one */
 
     struct event *deadline_timer, *sweep_timer;

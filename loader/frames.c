@@ -151,10 +151,10 @@ static int list_sources(const struct view *view, struct guarded *own, struct err
     int err = links_list_addresses(view->inside, &addresses);
     AUTO_FREE uint32_t *list = addresses.at;
 
-    for (own->count = 0; own->count < addresses.count && own->count < SOURCES_MAX; own->count++)
-        own->sources[own->count] = list[own->count];
     if (err)
         return fail_errno(error, err, "its addresses cannot be listed");
+    for (own->count = 0; own->count < addresses.count && own->count < SOURCES_MAX; own->count++)
+        own->sources[own->count] = list[own->count];
     if (addresses.count > SOURCES_MAX)
         return fail(error, -E2BIG, "it has more than %d IPv4 addresses", SOURCES_MAX);
     return 0;

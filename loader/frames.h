@@ -6,7 +6,8 @@
 
 /*
  * Guards each device, or swaps its programs with no gap, and lists the namespace's addresses. After
- * a failure, all else is still guarded. `number` is set as by netns_number().
+ * a failure, all else is still guarded. If the addresses cannot be listed, `own` stays as it was.
+ * `number` is set as by netns_number().
  */
 int frames_guard(const struct kernel *kernel, int netns, int *number, struct guarded *own,
                  struct error *error);

@@ -42,7 +42,7 @@ void guards_list_tap_drivers(void)
 
 static int guard(struct sandbox *sandbox, struct error *error)
 {
-    struct guarded own = {.events_per_second = postern.config.events_per_second};
+    struct guarded own = {0};
     struct number_key key = number_key(sandbox->config.id);
 
     if (!sandbox->spec.own_netns)
@@ -51,6 +51,9 @@ static int guard(struct sandbox *sandbox, struct error *error)
 
     if (netns < 0)
         return fail_errno(error, netns, "its network namespace cannot be opened");
+    /* If the addresses cannot be listed, the last list must stand: an empty one refuses all. */
+    bpf_map_lookup_elem(postern.kernel.guarded, &key, &own);
+    own.events_per_second = postern.config.events_per_second;
     int err = frames_guard(&postern.kernel, netns, &sandbox->netns_number, &own, error);
 
     if (bpf_map_update_elem(postern.kernel.guarded, &key, &own, BPF_ANY))
@@ -59,13 +62,37 @@ static int guard(struct sandbox *sandbox, struct error *error)
     return err;
 }
 
+static void guard_again(struct sandbox *sandbox)
+{
+    bool was_held = !sandbox->unguarded;
+
+    guards_raise(sandbox);
+    if (was_held && sandbox->unguarded)
+        say("%s has become weak: %s", sandbox->spec.name, sandbox->unguarded);
+}
+
+static void on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+    struct sandbox *sandbox;
+
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        if (sandbox->is_guard_due)
+            guard_again(sandbox);
+}
+
 void guards_raise(struct sandbox *sandbox)
 {
+    static struct event *retry_timer;
     struct error why;
+    int err = sandbox->is_guarded || needs_guard(&sandbox->spec) ? guard(sandbox, &why) : 0;
 
+    /* A shortage passes, and no second notice comes of the device or address that it missed. */
+    sandbox->is_guard_due =
+        sandbox->is_guarded && (err == -EMFILE || err == -ENFILE || err == -ENOMEM);
+    if (sandbox->is_guard_due)
+        daemon_after(&retry_timer, NS_PER_S, on_retry, NULL);
     free(TAKE(sandbox->unguarded));
-    if ((sandbox->is_guarded || needs_guard(&sandbox->spec)) && guard(sandbox, &why) &&
-        sandbox->spec.raw == RAW_HELD)
+    if (err && sandbox->spec.raw == RAW_HELD)
         sandbox->unguarded =
             xasprintf("its packet sockets cannot be held, since %s; start it without CAP_NET_RAW "
                       "(--cap-drop=NET_RAW), or with --runtime postern",
@@ -105,15 +132,6 @@ static int read_notice(int fd)
     if (CMSG_FIRSTHDR(&message))
         memcpy(&number, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(number));
     return number;
-}
-
-static void guard_again(struct sandbox *sandbox)
-{
-    bool was_held = !sandbox->unguarded;
-
-    guards_raise(sandbox);
-    if (was_held && sandbox->unguarded)
-        say("%s has become weak: %s", sandbox->spec.name, sandbox->unguarded);
 }
 
 /* An engine moves a device in before it brings it up, as for `docker network connect`. */

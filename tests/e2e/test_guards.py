@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import resource
 import signal
 import socket
 import struct
@@ -74,35 +75,64 @@ def test_a_shared_namespace_is_guarded_until_its_last_sandbox_ends(sandbox, cont
         assert filters() == [("eth0", "clsact"), ("eth0", "egress", 9)], "only what was another's"
 
 
+def add_device(box, number):
+    ip(f"link add more{number} master {BRIDGE} up type veth "
+       f"peer eth{number} netns {box.netns.name}")
+    with box.netns.entered():
+        ip(f"address add 10.200.250.{number}/32 dev eth{number}", f"link set eth{number} up")
+
+
+def echo_from(address):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.bind((address, 0))
+        try:
+            return sock.sendto(b"x", (at.API4, 9))
+        except PermissionError:
+            return False
+
+
 @pytest.mark.host_only
 def test_the_guard_holds_without_the_daemon_and_follows_new_devices(daemon, sandbox, witness):
-    def add_device(number):
-        ip(f"link add more{number} master {BRIDGE} up type veth "
-           f"peer eth{number} netns {box.netns.name}")
-        with box.netns.entered():
-            ip(f"address add 10.200.250.{number}/32 dev eth{number}", f"link set eth{number} up")
-
-    def echo_from(address):
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
-            sock.bind((address, 0))
-            try:
-                return sock.sendto(b"x", (at.API4, 9))
-            except PermissionError:
-                return False
-
     running = daemon()
     box = sandbox(at.API4)
     running.kill()
     box.call(frames.past_the_queue, at.OFF4)
-    add_device(1)
+    add_device(box, 1)
     running.start()
-    add_device(2)
+    add_device(box, 2)
     for number in 1, 2:
         wait_for(lambda: box.call(echo_from, f"10.200.250.{number}"), "its new address")
         box.call(frames.plain, at.OFF4, None, f"eth{number}")
     assert witness.packets(at.OFF4) == []
     postern("detach", box.name)
     wait_for(lambda: box.call(frames.plain, at.OFF4, None, "eth2") or witness.packets(at.OFF4))
+
+
+def notices():
+    """How many bytes of them wait for the daemon, and how many were lost."""
+    waiting = [line.split() for line in Path("/proc/net/netlink").read_text().splitlines()[1:]]
+    [counts] = [(int(row[4]), int(row[8])) for row in waiting if row[3] == "00000011"]
+    return counts
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("spare", range(4))
+def test_a_daemon_that_is_short_of_descriptors_cuts_nothing_off_and_catches_up(daemon, sandbox,
+                                                                               witness, spare):
+    running = daemon()
+    box = sandbox(at.API4)
+    used = set(map(int, os.listdir(f"/proc/{running.pid}/fd")))
+    limit = [number for number in range(len(used) + 4) if number not in used][spare]
+    limits = resource.prlimit(running.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(running.pid, resource.RLIMIT_NOFILE, (limit, limits[1]))
+    add_device(box, 3 + spare)
+    wait_for(lambda: notices() == (0, 0), "the daemon to hear of the device")
+    assert box.call(probes.tcp_echo, at.API4) and box.call(probes.udp_echo, at.API4)
+    resource.prlimit(running.pid, resource.RLIMIT_NOFILE, limits)
+    wait_for(lambda: box.call(echo_from, f"10.200.250.{3 + spare}"), "its new address")
+    wait_for(lambda: (f"more{3 + spare}", "ingress", 1) in filters(), "its new device's guard")
+    box.call(frames.plain, at.OFF4, None, f"eth{3 + spare}")
+    assert witness.packets(at.OFF4) == []
 
 
 @pytest.mark.host_only
@@ -115,13 +145,13 @@ def test_a_sandbox_cannot_wake_the_daemon_through_its_device(daemon, sandbox):
                     sock.setsockopt(frames.SOL_PACKET, change,
                                     struct.pack("iHH8x", socket.if_nametoindex("eth0"), mode, 0))
 
+    wait_for(lambda: not filters(), "the kernel to remove an earlier test's devices")
     running = daemon()
     box = sandbox()
     running.process.send_signal(signal.SIGSTOP)
     box.call(switch_modes)
-    waiting = [line.split() for line in Path("/proc/net/netlink").read_text().splitlines()[1:]]
+    queued, lost = notices()
     running.process.send_signal(signal.SIGCONT)
-    [(queued, lost)] = [(int(row[4]), int(row[8])) for row in waiting if row[3] == "00000011"]
     assert queued < 50000 and lost == 0
 
 
