@@ -5,7 +5,7 @@
 struct resolv_conf resolv_conf_parse(const char *text)
 {
     AUTO_FREE char *copy = xstrdup(text ? text : "");
-    struct resolv_conf conf = {xcalloc(strlen(copy) + 1, 1), xcalloc(strlen(copy) + 1, 1)};
+    struct resolv_conf conf = {xcalloc(strlen(copy) + 1, 1), xcalloc(strlen(copy) + 1, 1), 0};
     char *end = conf.nameservers;
 
     for (char *rest = copy; rest;) {
@@ -29,9 +29,11 @@ struct resolv_conf resolv_conf_parse(const char *text)
 struct resolv_conf resolv_conf_read(const char *path)
 {
     AUTO_FREE char *text = NULL;
+    int err = file_read(path, RESOLV_CONF_BYTES_MAX, &text, NULL);
+    struct resolv_conf conf = resolv_conf_parse(text);
 
-    (void)file_read(path, RESOLV_CONF_BYTES_MAX, &text, NULL);
-    return resolv_conf_parse(text);
+    conf.err = err;
+    return conf;
 }
 
 void resolv_conf_free(struct resolv_conf *conf)

@@ -8,6 +8,7 @@
 /* Both lists have a space after each item, and are never NULL. */
 struct resolv_conf {
     char *nameservers, *search;
+    int err; /* why its file could not be read, or 0 */
 };
 
 /* `text` may be NULL. */

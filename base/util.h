@@ -105,6 +105,12 @@ const char *errno_text(int code);
 /* As fail(), with ": " and the text of `code` added. */
 int fail_errno(struct error *error, int code, const char *format, ...) PRINTF(3);
 
+/* Such a failure says nothing of what was asked for, and may have passed at the next try. */
+static inline bool is_shortage(int code)
+{
+    return code == -EMFILE || code == -ENFILE || code == -ENOMEM;
+}
+
 /* Writes "postern: ...\n" to stderr. */
 void say(const char *format, ...) PRINTF(1);
 /* The same for each line of a text, which may be NULL. */

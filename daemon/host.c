@@ -45,11 +45,22 @@ struct host_servers host_servers_of(const char *list)
     return servers;
 }
 
+static void on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+    host_refresh();
+}
+
 static struct host_servers read_resolv_conf(void)
 {
+    static struct event *retry_timer;
     AUTO(resolv_conf_free) struct resolv_conf conf = resolv_conf_read(HOST_RESOLV_CONF);
     struct host_servers servers = host_servers_of(conf.nameservers);
 
+    /* To take the file for empty would leave every sandbox without DNS. */
+    if (is_shortage(conf.err) && upstreams.count > 0) {
+        daemon_after(&retry_timer, NS_PER_S, on_retry, NULL);
+        return upstreams;
+    }
     if (servers.count == 0) /* as libc does */
         add_server(&servers, "127.0.0.1");
     return servers;

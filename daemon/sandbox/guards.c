@@ -86,9 +86,8 @@ void guards_raise(struct sandbox *sandbox)
     struct error why;
     int err = sandbox->is_guarded || needs_guard(&sandbox->spec) ? guard(sandbox, &why) : 0;
 
-    /* A shortage passes, and no second notice comes of the device or address that it missed. */
-    sandbox->is_guard_due =
-        sandbox->is_guarded && (err == -EMFILE || err == -ENFILE || err == -ENOMEM);
+    /* No second notice comes of the device or address that was missed. */
+    sandbox->is_guard_due = sandbox->is_guarded && is_shortage(err);
     if (sandbox->is_guard_due)
         daemon_after(&retry_timer, NS_PER_S, on_retry, NULL);
     free(TAKE(sandbox->unguarded));

@@ -12,7 +12,7 @@ import pytest
 
 from lab import addresses as at, probes, queries
 from lab.queries import NOERROR, NXDOMAIN, SERVFAIL, addresses, ask, quick_reply
-from lab.system import wait_for
+from lab.system import short_of_descriptors, wait_for
 from lab.upstream import Upstream
 
 SECOND = "192.0.2.55"
@@ -150,21 +150,26 @@ def test_sandbox_ends_during_its_lookups(daemon, sandbox, upstream, postern):
     assert started.resolver_pid() == resolver
 
 
-@pytest.mark.parametrize("by_renaming", [False, True])
-def test_the_hosts_resolv_conf_is_followed(sandbox, second, by_renaming):
+@pytest.mark.parametrize("by_renaming, is_short", [(False, False), (True, False), (True, True)])
+def test_the_hosts_resolv_conf_is_followed(daemon, sandbox, second, by_renaming, is_short):
+    def resolve():
+        return process.call(probes.resolve, f"n{next(numbers)}.cdn.lab.test")
+
     def is_answered_by_second():
         with contextlib.suppress(socket.gaierror):
-            process.call(probes.resolve, f"n{next(numbers)}.cdn.lab.test")
+            resolve()
         return second.queries
 
     file, numbers = Path("/etc/resolv.conf"), itertools.count()
-    original = file.read_text()
+    original, running = file.read_text(), daemon()
     process = sandbox("*.cdn.lab.test").process()
     assert not is_answered_by_second()
     try:
         written = file.with_suffix(".new") if by_renaming else file
-        written.write_text(f"nameserver {SECOND}\n")
-        written.rename(file)
+        with short_of_descriptors(running.pid) if is_short else contextlib.nullcontext():
+            written.write_text(f"nameserver {SECOND}\n")
+            written.rename(file)
+            assert not is_short or all(resolve() for _ in range(20))
         wait_for(is_answered_by_second, "a query at the new server")
     finally:
         file.write_text(original)

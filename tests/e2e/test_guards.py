@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import resource
 import signal
 import socket
 import struct
@@ -19,7 +18,7 @@ from lab.box import NOBODY
 from lab.internet import BRIDGE
 from lab.kernel import filters
 from lab.product import events, postern
-from lab.system import ip, run, sysctl, wait_for
+from lab.system import ip, run, short_of_descriptors, sysctl, wait_for
 
 TUNSETIFF, TAP_WITHOUT_HEADER = 0x400454ca, 0x1002
 ONLY_RAW = ("setpriv", "--bounding-set=-all,+net_raw")
@@ -121,14 +120,10 @@ def test_a_daemon_that_is_short_of_descriptors_cuts_nothing_off_and_catches_up(d
                                                                                witness, spare):
     running = daemon()
     box = sandbox(at.API4)
-    used = set(map(int, os.listdir(f"/proc/{running.pid}/fd")))
-    limit = [number for number in range(len(used) + 4) if number not in used][spare]
-    limits = resource.prlimit(running.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(running.pid, resource.RLIMIT_NOFILE, (limit, limits[1]))
-    add_device(box, 3 + spare)
-    wait_for(lambda: notices() == (0, 0), "the daemon to hear of the device")
-    assert box.call(probes.tcp_echo, at.API4) and box.call(probes.udp_echo, at.API4)
-    resource.prlimit(running.pid, resource.RLIMIT_NOFILE, limits)
+    with short_of_descriptors(running.pid, spare):
+        add_device(box, 3 + spare)
+        wait_for(lambda: notices() == (0, 0), "the daemon to hear of the device")
+        assert box.call(probes.tcp_echo, at.API4) and box.call(probes.udp_echo, at.API4)
     wait_for(lambda: box.call(echo_from, f"10.200.250.{3 + spare}"), "its new address")
     wait_for(lambda: (f"more{3 + spare}", "ingress", 1) in filters(), "its new device's guard")
     box.call(frames.plain, at.OFF4, None, f"eth{3 + spare}")

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import resource
 import shutil
 import subprocess
 import time
@@ -45,6 +46,19 @@ def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: flo
         time.sleep(pause)
         pause = min(pause * 1.5, 0.05)
     return value
+
+
+@contextlib.contextmanager
+def short_of_descriptors(pid: int, spare: int = 0) -> Iterator[None]:
+    """Meanwhile, that process can open only `spare` more."""
+    used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
+    free = [number for number in range(len(used) + spare + 1) if number not in used]
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], limits[1]))
+    try:
+        yield
+    finally:
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
 
 
 def ip(*commands: str) -> None:
