@@ -96,13 +96,25 @@ static bool take_from_biggest(const struct grant_table *taker, enum holding kind
     return true;
 }
 
-int evict_for(struct grant_table *table, enum holding kind, uint32_t count)
+static int evict_on_host(const struct grant_table *table, enum holding kind, uint32_t count)
 {
-    while (kind == HOLDING_GRANTS && table->held[kind] >= resolver.limits.max_grants)
-        if (!evict_oldest(table))
-            return -ENOSPC;
     while (grant_tables.held[kind] + count > map_budget[kind])
         if (!evict_expired() && !take_from_biggest(table, kind))
             return -ENOSPC;
     return 0;
+}
+
+int evict_for(struct grant_table *table, enum holding kind, uint32_t count)
+{
+    while (kind == HOLDING_GRANTS && table->addresses >= resolver.limits.max_grants)
+        if (!evict_oldest(table))
+            return -ENOSPC;
+    return evict_on_host(table, kind, count);
+}
+
+int evict_for_page(struct grant_table *table)
+{
+    uint32_t further = table->held[HOLDING_GRANTS] - table->addresses;
+
+    return further < resolver.limits.max_grants ? evict_on_host(table, HOLDING_GRANTS, 1) : -ENOSPC;
 }

@@ -32,7 +32,7 @@ void granting_end(struct granting *granting)
  * Finds a later slot for the name in the first, unless that name may go. `slots` has room for one
  * more. Returns the new count, or -ENOSPC.
  */
-static int move_first_on(const struct grant_table *table, const struct addr *addr,
+static int move_first_on(struct grant_table *table, const struct addr *addr,
                          struct held_slot *slots, size_t count)
 {
     for (size_t at = count - 1; at > 0; at--) {
@@ -47,13 +47,15 @@ static int move_first_on(const struct grant_table *table, const struct addr *add
     if (count < GRANT_SLOTS)
         return (int)count + 1;
     struct spare_slot spare = crowding_least_needed(table, addr, slots, count + 1);
-    bool has_room =
-        count < HELD_SLOTS_MAX && (count % GRANT_SLOTS != 0 ||
-                                   grant_tables.held[HOLDING_GRANTS] < map_budget[HOLDING_GRANTS]);
     /* The broker asks whether the very name that it was shown was looked up as this address. */
     enum worth worth_room = table->policy->uses_broker ? WORTH_SAME_RULE : WORTH_SAME_PORTS;
 
-    if (spare.worth >= worth_room && has_room)
+    /* A name that must stay would remain the oldest, and have every answer search all the slots. */
+    for (size_t at = 1; spare.worth == WORTH_SAME_RULE && at < count; at++)
+        if (slots[at].age > slots[spare.at].age)
+            slots[at].age = 0;
+    if (spare.worth >= worth_room && count < HELD_SLOTS_MAX &&
+        (count % GRANT_SLOTS != 0 || evict_for_page(table) == 0))
         return (int)count + 1;
     if (spare.worth == WORTH_KEEPING)
         return -ENOSPC;

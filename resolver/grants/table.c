@@ -153,6 +153,7 @@ void table_adopt_grant(struct grant_table *table, const struct addr *addr,
         grant = xcalloc(1, sizeof(*grant));
         grant->addr = *addr;
         tree_add(&table->grants, grant, tree_by_address);
+        table->addresses++;
         TAILQ_INSERT_TAIL(&table->by_renewal, grant, by_renewal);
     }
     account(table, HOLDING_GRANTS, (int)pages_for(count) - (int)pages_for(grant->count));
@@ -223,6 +224,7 @@ void table_delete_grant(struct grant_table *table, struct held_grant *grant)
         maps_delete_grant(grant_page_owner(table->owner, page), &grant->addr);
     release_slots(table, grant);
     tree_remove(&table->grants, grant, tree_by_address);
+    table->addresses--;
     TAILQ_REMOVE(&table->by_renewal, grant, by_renewal);
     account(table, HOLDING_GRANTS, -(int)pages_for(grant->count));
     free(grant);

@@ -21,7 +21,7 @@ struct held_slot {
     struct held_name *name;
     uint32_t expires_s;
     uint8_t guard;
-    uint16_t age; /* how often this resolver has since written the address for other names */
+    uint16_t age; /* writes of the address since this name was answered, or passed over */
 };
 
 #define HELD_SLOTS_MAX ((size_t)ADDRESS_SLOTS)
@@ -45,6 +45,7 @@ struct grant_table {
     void *names, *grants;
     TAILQ_HEAD(, held_grant) by_renewal; /* least recent first */
     uint32_t held[HOLDING_KINDS];
+    uint32_t addresses; /* each holds a grant for each of its pages */
     uint32_t last_id;
     bool is_named; /* by the daemon: it is no orphan */
     /* Both are NULL unless the sandbox is served. */

@@ -115,6 +115,37 @@ static void a_crowded_address_keeps_the_names_that_the_broker_asks_for(void **st
     }
 }
 
+static void pages_of_names_have_a_limit_and_cost_no_address(void **state)
+{
+    struct sandbox *sandbox = new_sandbox(0, "*.w.test *+inspect");
+
+    (void)state;
+    resolver.limits.max_grants = 3;
+    assert_true(resolves_numbered(sandbox, 1000, 2));
+    for (int i = 0; i < 100; i++)
+        assert_true(resolves_numbered(sandbox, i, 1));
+    assert_int_equal(sandbox->counters->grants, 2 + 3);
+    assert_true(resolves_numbered(sandbox, 1001, 3));
+    assert_int_equal(sandbox->counters->grants_evicted, 0);
+    assert_string_equal(granted(sandbox, "192.0.2.2"), "n1000.w.test");
+    assert_holds(granted(sandbox, "192.0.2.1"), "n40.w.test");
+}
+
+static void a_page_of_names_is_taken_from_the_biggest_holder(void **state)
+{
+    struct sandbox *hog = new_sandbox(0, "*.w.test");
+    struct sandbox *neighbour = new_sandbox(1, "*.w.test *+inspect");
+
+    (void)state;
+    map_budget[HOLDING_GRANTS] = 10;
+    for (int i = 0; i < 10; i++)
+        assert_true(resolves_numbered(hog, 1000 + i, 10 + i));
+    for (int i = 0; i < 40; i++)
+        assert_true(resolves_numbered(neighbour, i, 1));
+    assert_holds(granted(neighbour, "192.0.2.1"), "n0.w.test");
+    assert_int_equal(hog->counters->grants, 10 - 3);
+}
+
 static void a_crowded_address_keeps_each_name_that_it_answered_or_answers_no_more(void **state)
 {
     AUTO_FREE char *policy = NULL;
@@ -287,7 +318,7 @@ static void an_answer_fails_sooner_than_a_denial_is_forgotten(void **state)
 static void random_traffic_keeps_the_promises(void **state)
 {
     struct sandbox *sandboxes[] = {new_sandbox(0, "*.w.test"), new_sandbox(1, "*.w.test"),
-                                   new_sandbox(2, "*.w.test")};
+                                   new_sandbox(2, "*.w.test *+inspect")};
     unsigned seed = 1;
 
     (void)state;
@@ -307,7 +338,7 @@ static void random_traffic_keeps_the_promises(void **state)
             assert_true(seconds_left(sandbox, address_text) > 100);
         }
         assert_true(resolver.counters->names <= 60 && resolver.counters->total.grants <= 20);
-        assert_true(sandbox->counters->grants <= 12);
+        assert_true(sandbox->table->addresses <= 12 && sandbox->counters->grants <= 2 * 12);
     }
     assert_true(resolver.counters->total.grants_full && resolver.counters->total.grants_evicted);
 }
@@ -489,6 +520,8 @@ int main(void)
         HARNESS_TEST(a_new_resolver_takes_over),
         HARNESS_TEST(a_new_chain_replaces_the_old_unless_that_shuts),
         HARNESS_TEST(a_crowded_address_keeps_the_names_that_the_broker_asks_for),
+        HARNESS_TEST(pages_of_names_have_a_limit_and_cost_no_address),
+        HARNESS_TEST(a_page_of_names_is_taken_from_the_biggest_holder),
         HARNESS_TEST(chains_are_taken_over_whole),
         HARNESS_TEST(an_answer_fails_sooner_than_a_denial_is_forgotten),
         HARNESS_TEST(random_traffic_keeps_the_promises),
