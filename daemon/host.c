@@ -4,10 +4,12 @@
 #include <linux/rtnetlink.h>
 #include <sys/inotify.h>
 
+#include "base/file.h"
 #include "base/resolv_conf.h"
 #include "loader/netlink.h"
 
 #define SETTLE_NS 10000000
+#define DUMP_TRIES 100
 
 struct addresses {
     struct addr *list;
@@ -147,7 +149,12 @@ static int on_address(const struct nlmsghdr *header, void *arg)
     return MNL_CB_OK;
 }
 
-struct addr *host_addresses(size_t *count)
+static void send_addresses(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+    listener.on_addresses();
+}
+
+int host_addresses(void)
 {
     struct {
         struct nlmsghdr header;
@@ -157,20 +164,20 @@ struct addr *host_addresses(size_t *count)
     int err = -EINTR;
 
     /* A dump is interrupted when an address comes or goes meanwhile. */
-    for (int tries = 0; err == -EINTR && tries < 10; tries++) {
+    for (int tries = 0; err == -EINTR && tries < DUMP_TRIES; tries++) {
         AUTO_FD int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
 
+        found.count = 0;
         err = fd < 0 ? -errno : netlink_ask(fd, &request.header, on_address, &found);
     }
-    if (err)
-        say("cannot list all of the host's addresses: %s", strerror(-err));
-    *count = found.count;
-    return found.list;
-}
+    int file = err ?: file_in_memory(found.list, found.count * sizeof(*found.list));
 
-static void send_addresses(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-    listener.on_addresses();
+    free(found.list);
+    if (file < 0) {
+        say("cannot list the host's addresses, and will try again: %s", strerror(-file));
+        daemon_after(&addresses_timer, NS_PER_S, send_addresses, NULL);
+    }
+    return file;
 }
 
 /* Each container's veth gets a link-local address, which is not worth a new list. */

@@ -26,7 +26,7 @@ int host_configure(struct error *error);
 int host_start(struct host_listener told, struct error *error);
 /* Returns how many there are. */
 size_t host_upstreams(struct endpoint servers[LINK_UPSTREAMS_MAX]);
-/* The caller frees them. */
-struct addr *host_addresses(size_t *count);
+/* Returns a file of struct addr. After a failure, the listener is soon told again. */
+int host_addresses(void);
 /* Reads resolv.conf again: a mount over it gives no notice. */
 void host_refresh(void);

@@ -187,13 +187,13 @@ void resolver_send_upstreams(void)
     ask(message, -1, NULL, NULL);
 }
 
+/* If they cannot be listed, the resolver keeps those that it has. */
 void resolver_send_host_addresses(void)
 {
-    size_t count = 0;
-    AUTO_FREE struct addr *addresses = host_addresses(&count);
-    AUTO_FD int fd = file_in_memory(addresses, count * sizeof(*addresses));
+    AUTO_FD int addresses = host_addresses();
 
-    ask(about(LINK_HOST_ADDRESSES, NULL), fd, NULL, NULL);
+    if (addresses >= 0)
+        ask(about(LINK_HOST_ADDRESSES, NULL), addresses, NULL, NULL);
 }
 
 /* The resolver reads what sandboxes send, so what it says here may be a sandbox's doing. */
@@ -257,6 +257,11 @@ static int launch(void)
         return -errno;
     AUTO_FD int ours = pair[0];
     AUTO_FD int theirs = pair[1];
+    /* Without these, it would let a listed name lead to the host. */
+    AUTO_FD int addresses = host_addresses();
+
+    if (addresses < 0)
+        return addresses;
     struct child_setup setup = {"postern-resolver", (char *[]){"postern-resolver", NULL}, theirs,
                                 postern.child_uid, postern.child_gid};
 
@@ -275,7 +280,7 @@ static int launch(void)
     start.limits.max_sandboxes = postern.slot_count;
     tell(&start, (int[]){postern.kernel.grants, postern.kernel.names, state.counters}, 3);
     resolver_send_upstreams();
-    resolver_send_host_addresses();
+    ask(about(LINK_HOST_ADDRESSES, NULL), addresses, NULL, NULL);
     return 0;
 }
 

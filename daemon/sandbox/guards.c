@@ -12,6 +12,18 @@
 
 #define NOTICES_AT_ONCE 64
 
+static void on_retry(int fd, short what, void *arg);
+
+/* No second notice comes of the device, address or driver that a shortage made it miss. */
+static bool retry_if_short(int err)
+{
+    static struct event *timer;
+
+    if (is_shortage(err))
+        daemon_after(&timer, NS_PER_S, on_retry, NULL);
+    return is_shortage(err);
+}
+
 /* A container's capabilities are known for good, but any process may yet join a cgroup. An earlier
  * release did not say which containers have the capability, but marked each of them weak. */
 static bool needs_guard(const struct spec *spec)
@@ -35,9 +47,11 @@ static int open_netns(const struct sandbox *sandbox)
 void guards_list_tap_drivers(void)
 {
     struct tap_majors majors;
+    int err = devices_tap_majors(&majors);
 
-    if (devices_tap_majors(&majors) == 0)
+    if (!err)
         bpf_map_update_elem(postern.kernel.tap_majors, &(uint32_t){0}, &majors, BPF_ANY);
+    retry_if_short(err);
 }
 
 static int guard(struct sandbox *sandbox, struct error *error)
@@ -75,6 +89,7 @@ static void on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
     struct sandbox *sandbox;
 
+    guards_list_tap_drivers();
     TAILQ_FOREACH (sandbox, &sandboxes, link)
         if (sandbox->is_guard_due)
             guard_again(sandbox);
@@ -82,14 +97,10 @@ static void on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 
 void guards_raise(struct sandbox *sandbox)
 {
-    static struct event *retry_timer;
     struct error why;
     int err = sandbox->is_guarded || needs_guard(&sandbox->spec) ? guard(sandbox, &why) : 0;
 
-    /* No second notice comes of the device or address that was missed. */
-    sandbox->is_guard_due = sandbox->is_guarded && is_shortage(err);
-    if (sandbox->is_guard_due)
-        daemon_after(&retry_timer, NS_PER_S, on_retry, NULL);
+    sandbox->is_guard_due = sandbox->is_guarded && retry_if_short(err);
     free(TAKE(sandbox->unguarded));
     if (err && sandbox->spec.raw == RAW_HELD)
         sandbox->unguarded =

@@ -14,7 +14,7 @@ from lab import addresses as at, probes, queries
 from lab.product import end_process, events, postern_json
 from lab.queries import NOERROR, NXDOMAIN, addresses, ask, quick_reply
 from lab.servers import Server
-from lab.system import wait_for
+from lab.system import ip, short_of_descriptors, wait_for
 
 POOL = ipaddress.ip_address("198.18.0.1")
 
@@ -171,6 +171,26 @@ def test_guarded_addresses_are_removed_and_logged(sandbox, upstream):
     box = sandbox(f"api.lab.test !{at.OFF4}")
     assert addresses(box.call(ask, "api.lab.test")) == granted(box) == [at.API4]
     assert {event["address"]: event["reason"] for event in events(box.name)} == guarded
+
+
+def test_a_new_address_of_the_host_is_guarded_after_a_shortage(daemon, sandbox, upstream):
+    def answer():
+        return sorted(addresses(box.call(ask, "api.lab.test")))
+
+    running, new = daemon(), "198.19.7.7"
+    upstream.set("api.lab.test", "A", at.API4, at.HOST4, new)
+    box = sandbox("api.lab.test")
+    resolver = running.resolver_pid()
+    assert answer() == sorted([at.API4, new])
+    try:
+        with short_of_descriptors(running.pid):
+            ip(f"address add {new}/32 dev lo")
+            wait_for(lambda: answer() == [at.API4] or "will try again" in running.output())
+            assert at.API4 in answer() and at.HOST4 not in answer()
+        wait_for(lambda: answer() == [at.API4], "the new address to be guarded")
+    finally:
+        ip(f"address delete {new}/32 dev lo")
+    assert running.resolver_pid() == resolver
 
 
 @pytest.mark.parametrize("policy, name", [

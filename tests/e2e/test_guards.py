@@ -16,7 +16,7 @@ from containers import CONFIG, Bundle, echo, sandboxes
 from lab import addresses as at, frames, probes
 from lab.box import NOBODY
 from lab.internet import BRIDGE
-from lab.kernel import filters
+from lab.kernel import PINS, filters
 from lab.product import events, postern
 from lab.system import ip, run, short_of_descriptors, sysctl, wait_for
 
@@ -128,6 +128,23 @@ def test_a_daemon_that_is_short_of_descriptors_cuts_nothing_off_and_catches_up(d
     wait_for(lambda: (f"more{3 + spare}", "ingress", 1) in filters(), "its new device's guard")
     box.call(frames.plain, at.OFF4, None, f"eth{3 + spare}")
     assert witness.packets(at.OFF4) == []
+
+
+@pytest.mark.host_only
+def test_a_tap_driver_that_came_in_a_shortage_is_listed_after_it(daemon):
+    def drivers():
+        return run("bpftool", "map", "dump", "pinned", PINS / "tap_majors").stdout
+
+    ip(f"link add link {BRIDGE} name first type macvtap", "link delete first")
+    running = daemon()
+    listed = drivers()
+    with short_of_descriptors(running.pid):
+        run("bpftool", "map", "update", "pinned", PINS / "tap_majors", "key", *[0] * 4,
+            "value", *[0] * 16)
+        assert drivers() != listed
+        ip(f"link add link {BRIDGE} name second type macvtap", "link delete second")
+        wait_for(lambda: notices() == (0, 0), "the daemon to hear of the device")
+    wait_for(lambda: drivers() == listed, "the driver to be listed")
 
 
 @pytest.mark.host_only

@@ -54,7 +54,7 @@ def short_of_descriptors(pid: int, spare: int = 0) -> Iterator[None]:
     used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
     free = [number for number in range(len(used) + spare + 1) if number not in used]
     limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], limits[1]))
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare] if spare else 0, limits[1]))
     try:
         yield
     finally:
