@@ -93,6 +93,7 @@ bool file_is_stream(const char *path) { return false; }
 char *file_absolute(const char *path) { return xstrdup(path); }
 int file_make_dirs(const char *path, mode_t mode) { return 0; }
 int file_open_netns(pid_t pid) { return NO_DESCRIPTOR; }
+int file_in_memory(const void *data, size_t len) { return NO_DESCRIPTOR; }
 
 /* ---- Cgroups, namespaces and hooks ---- */
 
