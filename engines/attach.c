@@ -7,23 +7,19 @@
 #include "protocol/control.h"
 #include "protocol/records.h"
 
-#define SHARED_NETWORK "container:"
-
 /* From the engine's API alone: the workload has run, and may have written its hosts file. */
 static void find_hosts(const struct container *container, struct hosts *hosts)
 {
-    const char *mode = json_get_text(container->host_config, "NetworkMode");
     AUTO_CONTAINER struct container owner = CONTAINER_INIT;
-    struct error ignored;
+    json_object *of_network = container_network_config(container, &owner);
 
     if (container_namespace(container, "net") == NAMESPACE_HOSTS)
         hosts_add_own(hosts);
     else
         hosts_add_text(hosts, HOSTS_LOCALHOST);
     container_add_extra_hosts(container->host_config, container->socket, hosts);
-    if (mode && text_starts_with(mode, SHARED_NETWORK) &&
-        container_inspect(container->socket, mode + strlen(SHARED_NETWORK), &owner, &ignored) == 0)
-        container_add_extra_hosts(owner.host_config, owner.socket, hosts);
+    if (of_network != container->host_config)
+        container_add_extra_hosts(of_network, owner.socket, hosts);
 }
 
 static void find_dns(const struct container *container, struct spec *spec)

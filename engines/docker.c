@@ -172,17 +172,17 @@ static void describe(json_object *host_config, const char *path, struct spec *sp
     const char *mode = json_get_text(host_config, "NetworkMode") ?: "default";
     AUTO_FREE char *text = path ? read_if_untouched(path) : NULL;
     AUTO(resolv_conf_free) struct resolv_conf conf = resolv_conf_parse(text);
-    bool has_dns = true;
+    bool joins = container_joined(host_config) != NULL, has_dns = !joins;
 
     for (size_t i = 0; i < COUNT(without_dns); i++)
-        has_dns &= strcmp(mode, without_dns[i]) != 0 && !text_starts_with(mode, "container:");
+        has_dns &= strcmp(mode, without_dns[i]) != 0;
     spec_set(&spec->engine_dns, has_dns ? DOCKER_DNS : NULL);
     spec_set(&spec->nameservers, conf.nameservers);
     spec_set(&spec->search, text ? conf.search : NULL);
     container_add_dns_options(host_config, spec);
     /* Any of these could add a line to the file, and so could those of a container that it joins.
      */
-    spec->has_engines_servers = host_config && !text_starts_with(mode, "container:");
+    spec->has_engines_servers = host_config && !joins;
     for (size_t i = 0; i < COUNT(options); i++)
         spec->has_engines_servers &=
             !json_count(json_get(host_config, options[i], json_type_array));
