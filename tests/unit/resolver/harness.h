@@ -214,6 +214,15 @@ static inline bool resolves(struct sandbox *sandbox, const char *name, const cha
     return text_starts_with(ask(sandbox, name, type), "NOERROR;");
 }
 
+/* Name number `name` at address number `address`. */
+static inline bool resolves_numbered(struct sandbox *sandbox, int name, int address)
+{
+    AUTO_FREE char *name_text = xasprintf("n%d.w.test", name);
+    AUTO_FREE char *address_text = xasprintf("192.0.2.%d", address);
+
+    return resolves(sandbox, name_text, address_text);
+}
+
 static inline void pass_seconds(uint64_t seconds)
 {
     resolver.now_ns += seconds * NS_PER_S;
