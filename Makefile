@@ -29,10 +29,13 @@ LIBS += -lssl -lcrypto -lnghttp2 -lresolv $(if $(LLHTTP),,-lllhttp)
 # For packaging/dist.
 LIBS += $(if $(STATIC),-lelf -lz -lzstd -lunistring)
 
-MAINS := broker/main.c cli/main.c daemon/main.c resolver/main.c runtime/main.c
-DIRS := base protocol policies loader resolver broker daemon confine engines runtime assess setup cli
+MAINS := $(wildcard */main.c)
+DIRS := base protocol policies loader resolver broker compiler recorder daemon confine engines \
+	inspector runtime assess setup cli
 SOURCES := $(filter-out $(MAINS),$(wildcard $(DIRS:=/*.c) $(DIRS:=/*/*.c)))
-PROGRAMS := $(addprefix $(BUILD)/,postern postern-daemon postern-resolver postern-runc postern-broker)
+# Those that no user starts.
+INTERNAL := $(patsubst %/main.c,$(BUILD)/postern-%,$(filter-out cli/% runtime/%,$(MAINS)))
+PROGRAMS := $(BUILD)/postern $(BUILD)/postern-runc $(INTERNAL)
 GENERATED := $(BUILD)/postern.skel.h $(BUILD)/presets.inc
 
 # $(call archives,DIRS): one archive per directory, so a program links only what it calls.
@@ -53,6 +56,9 @@ $(BUILD)/postern-daemon: $(BUILD)/obj/daemon/main.o $(call archives,daemon loade
 $(BUILD)/postern-resolver: $(BUILD)/obj/resolver/main.o $(call archives,resolver)
 $(BUILD)/postern-runc: $(BUILD)/obj/runtime/main.o $(call archives,runtime engines confine)
 $(BUILD)/postern-broker: $(BUILD)/obj/broker/main.o $(call archives,broker) $(LLHTTP_OBJECTS)
+$(BUILD)/postern-compiler: $(BUILD)/obj/compiler/main.o $(call archives,compiler)
+$(BUILD)/postern-recorder: $(BUILD)/obj/recorder/main.o $(call archives,recorder loader)
+$(BUILD)/postern-inspector: $(BUILD)/obj/inspector/main.o $(call archives,inspector engines confine)
 $(PROGRAMS): $(if $(STATIC),$(BUILD)/obj/packaging/static_accounts.o)
 	$(CC) $(CFLAGS) $(LINKING) $(LDFLAGS) -o $@ $^ $(LIBS)
 
@@ -237,7 +243,7 @@ UNIT := $(DESTDIR)$(UNITDIR)/postern.service
 install: all
 	@$(GIVE_BACK)
 	install -D -t $(BIN) $(BUILD)/postern $(BUILD)/postern-runc
-	install -D -t $(LIBEXEC) $(BUILD)/postern-daemon $(BUILD)/postern-resolver $(BUILD)/postern-broker
+	install -D -t $(LIBEXEC) $(INTERNAL)
 	install -D -m 644 -t $(MAN)/man5 packaging/man/*.5
 	install -D -m 644 -t $(MAN)/man8 packaging/man/*.8
 	ln -sf postern.8 $(MAN)/man8/postern-runc.8

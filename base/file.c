@@ -9,6 +9,8 @@
 
 #include "base/util.h"
 
+#define SEALS (F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK)
+
 int file_read_fd(int fd, size_t max, char **text, size_t *len)
 {
     AUTO_FREE char *buffer = NULL;
@@ -38,14 +40,21 @@ int file_read_fd(int fd, size_t max, char **text, size_t *len)
     return 0;
 }
 
-int file_read_at(int dir_fd, const char *path, size_t max, char **text, size_t *len)
+int file_open(int dir_fd, const char *path)
 {
     AUTO_FD int fd = openat(dir_fd, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
     struct stat status;
 
     if (fd < 0 || fstat(fd, &status) < 0)
         return -errno;
-    return S_ISFIFO(status.st_mode) ? -ESPIPE : file_read_fd(fd, max, text, len);
+    return S_ISFIFO(status.st_mode) ? -ESPIPE : take_fd(&fd);
+}
+
+int file_read_at(int dir_fd, const char *path, size_t max, char **text, size_t *len)
+{
+    AUTO_FD int fd = file_open(dir_fd, path);
+
+    return fd < 0 ? fd : file_read_fd(fd, max, text, len);
 }
 
 int file_read_stream(const char *path, size_t max, char **text, size_t *len)
@@ -156,10 +165,21 @@ int file_replace_durably(const char *path, const void *data, size_t len, mode_t 
 
 int file_in_memory(const void *data, size_t len)
 {
-    AUTO_FD int fd = memfd_create("postern", MFD_CLOEXEC);
+    AUTO_FD int fd = memfd_create("postern", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     int err = fd < 0 ? -errno : file_write_fd(fd, data, len);
 
-    return err ?: lseek(fd, 0, SEEK_SET) < 0 ? -errno : take_fd(&fd);
+    if (err)
+        return err;
+    return fcntl(fd, F_ADD_SEALS, SEALS) < 0 || lseek(fd, 0, SEEK_SET) < 0 ? -errno : take_fd(&fd);
+}
+
+bool file_is_sealed(int fd, size_t max)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct stat status;
+
+    return seals >= 0 && (seals & SEALS) == SEALS && fstat(fd, &status) == 0 &&
+           (size_t)status.st_size <= max;
 }
 
 char *file_absolute(const char *path)

@@ -7,7 +7,8 @@
 
 /* Reads to the end, and adds a NUL that `len` (optional) does not count. -EFBIG past `max`. */
 int file_read_fd(int fd, size_t max, char **text, size_t *len);
-/* These two never wait: a pipe, which may have no writer, gives -ESPIPE. */
+/* These three never wait: a pipe, which may have no writer, gives -ESPIPE. */
+int file_open(int dir_fd, const char *path);
 int file_read_at(int dir_fd, const char *path, size_t max, char **text, size_t *len);
 int file_read(const char *path, size_t max, char **text, size_t *len);
 /* For what a user names on a command line, and so may be a pipe. */
@@ -30,8 +31,10 @@ int file_poke_at(int dir_fd, const char *path, const char *text);
 int file_replace(const char *path, const void *data, size_t len, mode_t mode);
 /* The same, and it is on the disk when this returns. */
 int file_replace_durably(const char *path, const void *data, size_t len, mode_t mode);
-/* A file in memory, at its start; or a negative errno. */
+/* A sealed file in memory, at its start; or a negative errno. */
 int file_in_memory(const void *data, size_t len);
+/* Whether it is such a file, which nobody can change any more, of at most `max` bytes. */
+bool file_is_sealed(int fd, size_t max);
 /* With its symbolic links left in. The caller frees it. */
 char *file_absolute(const char *path);
 /* mkdir -p; `mode` is for the last part. */

@@ -13,12 +13,14 @@
 static const int plain_calls[] = {
     SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(lseek),
     SCMP_SYS(close),
-    SCMP_SYS(accept4), SCMP_SYS(connect), SCMP_SYS(getsockopt), SCMP_SYS(setsockopt),
     SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(sendto),
     SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait), SCMP_SYS(epoll_pwait), SCMP_SYS(epoll_pwait2),
     SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(sysinfo),
     SCMP_SYS(clock_gettime), SCMP_SYS(gettimeofday), SCMP_SYS(getrandom), SCMP_SYS(futex),
     SCMP_SYS(rt_sigreturn), SCMP_SYS(restart_syscall), SCMP_SYS(exit), SCMP_SYS(exit_group),
+};
+static const int network_calls[] = {
+    SCMP_SYS(accept4), SCMP_SYS(connect), SCMP_SYS(getsockopt), SCMP_SYS(setsockopt),
 };
 /* clang-format on */
 
@@ -43,7 +45,9 @@ static int add_rules(scmp_filter_ctx filter, const struct syscalls *allowed)
         err = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed->calls[i], 0);
     for (size_t i = 0; i < allowed->map_command_count && !err; i++)
         err = allow_if(filter, SCMP_SYS(bpf), ARGUMENT_IS(0, allowed->map_commands[i]));
-    for (int i = 0; i < 4 && !err; i++)
+    for (size_t i = 0; i < COUNT(network_calls) && !allowed->is_offline && !err; i++)
+        err = seccomp_rule_add(filter, SCMP_ACT_ALLOW, network_calls[i], 0);
+    for (int i = 0; i < 4 && !allowed->is_offline && !err; i++)
         err = allow_socket(filter, i % 2 ? AF_INET6 : AF_INET, i / 2 ? SOCK_DGRAM : SOCK_STREAM);
     if (!err)
         err = allow_if(filter, SCMP_SYS(mmap), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));

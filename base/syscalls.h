@@ -9,6 +9,7 @@ struct syscalls {
     size_t call_count;
     const int *map_commands; /* of bpf() */
     size_t map_command_count;
+    bool is_offline; /* it makes no socket, and connects none */
 };
 
 /*

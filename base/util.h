@@ -17,6 +17,8 @@
 #define PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define AUTO(cleaner) __attribute__((cleanup(cleaner)))
 
+/* For the parameters that a callback is given and does not need. */
+#define UNUSED __attribute__((unused))
 #define NS_PER_S 1000000000ULL
 
 /* Exit statuses. */

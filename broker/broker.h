@@ -16,8 +16,6 @@
 #include "policies/policy.h"
 #include "protocol/broker_link.h"
 
-#define UNUSED __attribute__((unused))
-
 #define CLIENTS_MAX 512
 #define EXCHANGES_MAX 1024
 #define STREAMS_MAX 100    /* at once, on one connection of HTTP/2 */

@@ -120,8 +120,8 @@ static int restrict_self(struct error *error)
     setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_BYTES_MAX, MEMORY_BYTES_MAX});
 #endif
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS_MAX, DESCRIPTORS_MAX});
-    return syscalls_restrict(&(struct syscalls){calls, COUNT(calls), commands, COUNT(commands)},
-                             error);
+    return syscalls_restrict(
+        &(struct syscalls){calls, COUNT(calls), commands, COUNT(commands), false}, error);
 }
 
 int main(int argc, char **argv)

@@ -34,6 +34,3 @@ struct event *daemon_watch(int fd, event_callback_fn on_ready, void *arg);
 /* Calls `on_time` once, in place of any call still pending. *timer starts as NULL. */
 void daemon_after(struct event **timer, uint64_t ns, event_callback_fn on_time, void *arg);
 void daemon_drop_event(struct event **event);
-
-/* For the parameters that libevent passes and most callbacks do not need. */
-#define UNUSED __attribute__((unused))

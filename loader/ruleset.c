@@ -2,8 +2,11 @@
 
 #include <bpf/bpf.h>
 
+#include "base/file.h"
 #include "loader/maps.h"
 #include "policies/limits.h"
+#include "policies/packed.h"
+#include "protocol/compiled.h"
 
 /* A rule beside the key that it is found under. */
 struct target {
@@ -213,6 +216,22 @@ int ruleset_write(const struct kernel *kernel, const struct ruleset *ruleset)
 void ruleset_delete(const struct kernel *kernel, const struct ruleset *ruleset)
 {
     put_all(&(struct pass){.kernel = kernel, .ruleset = ruleset, .deleting = true});
+}
+
+int ruleset_file(const struct ruleset *ruleset)
+{
+    struct compiled head = {COMPILED_MAGIC,
+                            .config_flags = ruleset->policy.is_bounded ? CONFIG_BOUNDED : 0};
+    AUTO_FREE char *bytes = NULL;
+    size_t len = 0;
+    FILE *out = must(open_memstream(&bytes, &len));
+
+    fwrite(&head, sizeof(head), 1, out);
+    policy_pack(&ruleset->policy, out);
+    if (fclose(out) != 0)
+        return -ENOMEM;
+    ((struct compiled *)bytes)->sizes[SECTION_RULES] = (uint32_t)(len - sizeof(head));
+    return file_in_memory(bytes, len);
 }
 
 void ruleset_configure(const struct ruleset *ruleset, struct sandbox_config *config)

@@ -22,6 +22,8 @@ void ruleset_free(struct ruleset *ruleset);
 /* On failure nothing of it is left in the maps. */
 int ruleset_write(const struct kernel *kernel, const struct ruleset *ruleset);
 void ruleset_delete(const struct kernel *kernel, const struct ruleset *ruleset);
+/* A file that policy_read_compiled() takes, which the caller closes; or a negative errno. */
+int ruleset_file(const struct ruleset *ruleset);
 /* Points `config` to it. */
 void ruleset_configure(const struct ruleset *ruleset, struct sandbox_config *config);
 /* Deletes what a crash left behind: every ruleset whose tag `is_live` does not know. */

@@ -88,6 +88,9 @@ struct policy_reader {
     char *errors, *warnings;
 };
 
+/* How the files of policies are read. It is file_read(), but in a process that can open none. */
+extern int (*policy_file_reader)(const char *path, size_t max, char **text, size_t *len);
+
 void policy_reader_free(struct policy_reader *reader);
 /* Both add to `policy`, and return -EINVAL after any error: the policy must then not be used. */
 int policy_read_text(struct policy_reader *reader, struct policy *policy, const char *origin,

@@ -36,6 +36,8 @@ struct reading {
     bool stopped; /* at a limit */
 };
 
+int (*policy_file_reader)(const char *path, size_t max, char **text, size_t *len) = file_read;
+
 void policy_reader_free(struct policy_reader *reader)
 {
     free(TAKE(reader->errors));
@@ -177,7 +179,7 @@ static int open_include(struct reading *reading, const char *name, bool deny, st
     AUTO_FREE char *path = dir ? xasprintf("%s/%s.txt", dir, name) : NULL;
     AUTO_FREE char *text = NULL;
     size_t len;
-    int r = path ? file_read(path, reading->reader->max_bytes, &text, &len) : -ENOENT;
+    int r = path ? policy_file_reader(path, reading->reader->max_bytes, &text, &len) : -ENOENT;
 
     if (r == 0) {
         push_source(reading, path, text, len, name, deny);
@@ -304,7 +306,7 @@ int policy_read_file(struct policy_reader *reader, struct policy *policy, const 
 {
     AUTO_FREE char *text = NULL;
     size_t len;
-    int r = file_read(path, reader->max_bytes, &text, &len);
+    int r = policy_file_reader(path, reader->max_bytes, &text, &len);
 
     return r ? policy_read_failed(reader, path, r)
              : policy_read_text(reader, policy, path, text, len);

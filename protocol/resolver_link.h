@@ -7,9 +7,9 @@
 
 #include "base/addr.h"
 #include "base/config.h"
+#include "base/launch.h"
 #include "protocol/event.h"
 
-#define LINK_FD 3
 #define LINK_UPSTREAMS_MAX 8
 #define LINK_SOCKETS_MAX 5 /* for each sandbox */
 

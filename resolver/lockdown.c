@@ -10,6 +10,6 @@ int lockdown_enter(struct error *error)
     static const int calls[] = {SCMP_SYS(dup), SCMP_SYS(recvmmsg), SCMP_SYS(sendmmsg)};
     static const int commands[] = {BPF_MAP_UPDATE_ELEM, BPF_MAP_DELETE_ELEM, BPF_MAP_LOOKUP_BATCH};
 
-    return syscalls_restrict(&(struct syscalls){calls, COUNT(calls), commands, COUNT(commands)},
-                             error);
+    return syscalls_restrict(
+        &(struct syscalls){calls, COUNT(calls), commands, COUNT(commands), false}, error);
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 from lab.system import BUILD, TOP, run
 
 # A directory calls only itself and those before it.
-LAYERS = ["base", "protocol", "policies", "loader", "resolver", "broker", "daemon", "confine",
-          "engines", "runtime", "assess", "setup", "cli"]
+LAYERS = ["base", "protocol", "policies", "loader", "resolver", "broker", "compiler", "recorder",
+          "daemon", "confine", "engines", "inspector", "runtime", "assess", "setup", "cli"]
 
 
 def calls():
