@@ -2,41 +2,42 @@
 
 #include <ifaddrs.h>
 
-#include "base/util.h"
-
-static enum bridge_place place_on(const struct ifaddrs *interface, const struct addr *addr)
-{
-    struct endpoint own, mask;
-
-    if (!interface->ifa_addr || !interface->ifa_netmask ||
-        endpoint_from_sockaddr(interface->ifa_addr, &own) ||
-        endpoint_from_sockaddr(interface->ifa_netmask, &mask) ||
-        addr_is_v4(addr) != addr_is_v4(&own.addr))
-        return BRIDGE_NONE;
-    for (size_t i = 0; i < COUNT(addr->words); i++)
-        if ((addr->words[i] ^ own.addr.words[i]) & mask.addr.words[i])
-            return BRIDGE_NONE;
-    AUTO_FREE char *bridge = xasprintf("/sys/class/net/%s/bridge", interface->ifa_name);
-
-    if (access(bridge, F_OK) < 0)
-        return addr_equal(addr, &own.addr) && !addr_is_loopback(addr) ? BRIDGE_BESIDE : BRIDGE_NONE;
-    return addr_equal(addr, &own.addr) ? BRIDGE_GATEWAY : BRIDGE_MEMBER;
-}
-
 void bridges_free(struct bridges *bridges)
 {
-    if (bridges->interfaces)
-        freeifaddrs(TAKE(bridges->interfaces));
+    free(TAKE(bridges->interfaces.at));
+}
+
+void bridges_list(struct bridges *bridges)
+{
+    struct ifaddrs *all = NULL;
+    struct endpoint own, mask;
+
+    if (bridges->is_listed || getifaddrs(&all) < 0)
+        return;
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        AUTO_FREE char *bridge = xasprintf("/sys/class/net/%s/bridge", each->ifa_name);
+
+        if (each->ifa_addr && each->ifa_netmask && !endpoint_from_sockaddr(each->ifa_addr, &own) &&
+            !endpoint_from_sockaddr(each->ifa_netmask, &mask))
+            ARRAY_ADD(&bridges->interfaces,
+                      (struct interface){own.addr, mask.addr, access(bridge, F_OK) == 0});
+    }
+    freeifaddrs(all);
+    bridges->is_listed = true;
 }
 
 enum bridge_place bridge_place_of(struct bridges *bridges, const struct addr *addr)
 {
-    enum bridge_place place = BRIDGE_NONE;
+    bridges_list(bridges);
+    ARRAY_EACH (each, &bridges->interfaces) {
+        bool is_inside = addr_is_v4(addr) == addr_is_v4(&each->addr);
 
-    if (!bridges->interfaces && getifaddrs(&bridges->interfaces) < 0)
-        return BRIDGE_NONE;
-    for (const struct ifaddrs *each = bridges->interfaces; each && place == BRIDGE_NONE;
-         each = each->ifa_next)
-        place = place_on(each, addr);
-    return place;
+        for (size_t i = 0; i < COUNT(addr->words); i++)
+            is_inside &= !((addr->words[i] ^ each->addr.words[i]) & each->mask.words[i]);
+        if (is_inside && each->is_bridge)
+            return addr_equal(addr, &each->addr) ? BRIDGE_GATEWAY : BRIDGE_MEMBER;
+        if (addr_equal(addr, &each->addr) && !addr_is_loopback(addr))
+            return BRIDGE_BESIDE;
+    }
+    return BRIDGE_NONE;
 }

@@ -191,3 +191,12 @@ void json_push_text(json_object *array, const char *text)
 {
     json_push(array, must(json_object_new_string(text)));
 }
+
+void json_copy_keys(json_object *to, json_object *from, const char *const *keys, size_t count)
+{
+    json_object *value = NULL;
+
+    for (size_t i = 0; i < count; i++)
+        if (json_object_object_get_ex(from, keys[i], &value))
+            json_set(to, keys[i], json_object_get(value));
+}

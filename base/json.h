@@ -49,4 +49,6 @@ void json_set_text(json_object *object, const char *key, const char *text);
 void json_set_flag(json_object *object, const char *key, bool flag);
 void json_set_int(json_object *object, const char *key, int64_t number);
 void json_set_id(json_object *object, const char *key, uint64_t id);
+/* Those of `keys` that `from` has. */
+void json_copy_keys(json_object *to, json_object *from, const char *const *keys, size_t count);
 void json_push_text(json_object *array, const char *text);

@@ -6,6 +6,9 @@
 #define PATH_ETC "/etc/postern"
 #define PATH_CONFIG PATH_ETC "/postern.conf"
 #define PATH_POLICIES PATH_ETC "/policies"
+#define HOST_RESOLV_CONF "/etc/resolv.conf"
+#define HOST_HOSTS "/etc/hosts"
+
 #define PATH_RUN "/run/postern"
 #define PATH_CONTROL PATH_RUN "/control.sock"
 #define PATH_LOCK PATH_RUN "/daemon.pid"

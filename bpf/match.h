@@ -8,7 +8,10 @@
  */
 #pragma once
 
+/* loader/matching.c compiles this file too, with stand-ins for the maps. */
+#ifdef __bpf__
 #include "bpf/maps.h"
+#endif
 
 #define WALK_STEPS_MAX (1 << 21)
 #define PATTERN_STEPS_MAX 8192

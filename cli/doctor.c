@@ -8,12 +8,13 @@
 #include "cli/checkup.h"
 #include "cli/cli.h"
 #include "cli/drift.h"
+#include "cli/features.h"
 #include "cli/table.h"
 #include "protocol/control.h"
 
 #define REPORT_BYTES_MAX (1U << 20)
 
-/* The daemon's program does the probing, since it holds the BPF programs. */
+/* The daemon's program holds the BPF programs, and knows what it makes of the configuration. */
 static int run_probes(json_object **report)
 {
     AUTO_FREE char *program = NULL;
@@ -25,19 +26,6 @@ static int run_probes(json_object **report)
         return r;
     *report = json_parse(text, strlen(text));
     return *report ? 0 : -EBADMSG;
-}
-
-static void add_probes(json_object *checks, json_object *probes)
-{
-    for (size_t i = 0; i < json_count(probes); i++) {
-        json_object *probe = json_at(probes, i);
-        enum checkup_status status = json_get_flag(probe, "ok")         ? CHECKUP_PASS
-                                     : json_get_flag(probe, "required") ? CHECKUP_FAIL
-                                                                        : CHECKUP_WARN;
-
-        checkup_add(checks, json_get_text(probe, "name"), status, json_get_text(probe, "fix"), "%s",
-                    json_get_text(probe, "detail"));
-    }
 }
 
 static void check_descriptors(json_object *checks, json_object *config)
@@ -96,7 +84,8 @@ static void run_checks(json_object *checks)
     if (r < 0)
         checkup_add(checks, "installation", CHECKUP_FAIL, "install Postern again",
                     "cannot run postern-daemon: %s", strerror(-r));
-    add_probes(checks, json_get(probed, "probes", json_type_array));
+    else
+        features_check(checks, probed);
 
     bool knows_sandboxes = check_daemon(checks, &running, &list);
     json_object *config = running ? running : probed;

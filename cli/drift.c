@@ -9,11 +9,7 @@
 void drift_check_daemon(json_object *checks, json_object *config)
 {
     json_object *stale = json_get(config, "needs_restart", json_type_array);
-    const char *version = json_get_text(config, "version") ?: "0.1.0"; /* which did not say */
 
-    if (strverscmp(version, POSTERN_VERSION) < 0)
-        checkup_add(checks, "daemon", CHECKUP_WARN, RESTART,
-                    "version %s is older than this command, " POSTERN_VERSION, version);
     if (json_get_text(config, "config_error"))
         checkup_add(checks, "daemon", CHECKUP_WARN, "mend it: until then, nothing can be attached",
                     "%s", json_get_text(config, "config_error"));

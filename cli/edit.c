@@ -62,11 +62,6 @@ static int check_one(void *context, const char *name, json_object *request)
 
     if (err)
         return err == -ENXIO && edit->fleet.is_chosen ? STATUS_OK : cli_status(err, &error);
-    if (edit->keeps && !json_get(live.shown, "spec", json_type_object) &&
-        !json_get_text(live.shown, "damaged")) {
-        say("the daemon is older than this command, and knows no --keep; nothing was changed");
-        return STATUS_FAILED;
-    }
     if (live_can_write(&live, &edit->given.sources, &error))
         say("warning: %s: %s", name, error.text);
     edit->is_container = live.spec.kind && live.spec.kind->is_container;

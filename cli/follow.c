@@ -5,7 +5,7 @@
 /* Sets `why` if it is not in force. Fails only where another try might succeed. */
 static int apply(const struct live *live, struct error *why, struct error *error)
 {
-    AUTO_JSON json_object *request = control_request("update");
+    AUTO_JSON json_object *request = control_request("reload");
     AUTO_SPEC struct spec fresh = {.name = xstrdup(live->spec.name),
                                    .cgroup_id = json_get_id(live->shown, "id")};
     AUTO_FREE char *errors = NULL;
@@ -14,7 +14,6 @@ static int apply(const struct live *live, struct error *why, struct error *error
         return fail(why, 0, "%.*s", (int)strcspn(errors, "\n"), errors);
     if (!live_differs(live, &fresh))
         return 0;
-    json_set_flag(request, "keep_edits", true);
     int err = control_call(spec_write(&fresh, SPEC_REQUEST, request), -1, NULL, error);
 
     return err && err != -ENXIO ? fail(why, err == -EINVAL ? 0 : err, "%s", error->text) : 0;

@@ -37,7 +37,8 @@ static json_object *names_in(const char *pattern)
         char *name = strrchr(found.gl_pathv[i], '/') + 1;
 
         name[strlen(name) - strlen(LOGFILE_CURRENT)] = '\0';
-        json_push_text(names, name);
+        if (logfile_takes_name(name))
+            json_push_text(names, name);
     }
     return names;
 }
@@ -65,19 +66,28 @@ static void parts_close(struct parts *parts)
     free(parts->line);
 }
 
+/* The recorder's user owns the directories, so root follows no link there, and waits for no pipe.
+ */
+static int open_plain(const char *path, FILE **file, struct stat *status)
+{
+    AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+    if (fd < 0 || fstat(fd, status) < 0)
+        return -errno;
+    if (!S_ISREG(status->st_mode))
+        return -EMEDIUMTYPE;
+    *file = must(fdopen(take_fd(&fd), "r"));
+    return 0;
+}
+
 /* A file that is missing reads as empty. */
 static int open_part(const char *directory, const char *name, const char *suffix, FILE **file,
                      struct stat *status)
 {
     AUTO_FREE char *path = xasprintf("%s/%s%s", directory, name, suffix);
-    AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    int err = fd < 0 || fstat(fd, status) < 0 ? -errno
-              : S_ISREG(status->st_mode)      ? 0
-                                              : -EMEDIUMTYPE;
+    int err = open_plain(path, file, status);
 
-    if (!err)
-        *file = must(fdopen(take_fd(&fd), "r"));
-    else if (err != -ENOENT)
+    if (err && err != -ENOENT)
         say("cannot read %s: %s", path, errno_text(err));
     return err == -ENOENT ? 0 : err;
 }
@@ -119,7 +129,7 @@ static void warn_of_loss(const char *directory, const char *name)
     AUTO_FREE char *path = xasprintf("%s/%s" LOGFILE_CURRENT, directory, name);
     struct stat status;
 
-    if (stat(path, &status) == 0 &&
+    if (lstat(path, &status) == 0 &&
         ((status.st_mode & LOGFILE_LOSS_MARK) || (access(path, W_OK) < 0 && errno == EROFS)))
         say("warning: the log's disk could not be written, so events of %s may be missing", name);
 }
@@ -189,10 +199,12 @@ int history_read(const char *directory, const char *name, char **cursor, history
 static json_object *describe_run(const char *name)
 {
     AUTO_FREE char *path = xasprintf(PATH_RUNS "/%s" LOGFILE_CURRENT, name);
-    AUTO_FILE FILE *file = fopen(path, "re");
+    AUTO_FILE FILE *file = NULL;
     char line[1024] = "";
     AUTO_JSON json_object *first =
-        file && fgets(line, sizeof(line), file) ? json_parse(line, strlen(line)) : NULL;
+        !open_plain(path, &file, &(struct stat){0}) && fgets(line, sizeof(line), file)
+            ? json_parse(line, strlen(line))
+            : NULL;
     json_object *run = json_new();
 
     json_set_text(run, "name", name);
@@ -256,8 +268,12 @@ void history_traffic(const char *name, history_visitor *visit, void *context)
         say("warning: the latest traffic may be missing: %s", error.text);
     glob(pattern, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
-        AUTO_JSON json_object *record = NULL;
-        int err = json_read_file(found.gl_pathv[i], FILE_BYTES_MAX, &record);
+        AUTO_FILE FILE *file = NULL;
+        AUTO_FREE char *text = NULL;
+        size_t len = 0;
+        int err = open_plain(found.gl_pathv[i], &file, &(struct stat){0})
+                      ?: file_read_fd(fileno(file), FILE_BYTES_MAX, &text, &len);
+        AUTO_JSON json_object *record = err ? NULL : json_parse(text, len);
 
         if (json_get_int(record, "format", 0) == LOGFILE_FORMAT && json_get_text(record, "time") &&
             json_get_text(record, "sandbox"))

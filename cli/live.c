@@ -21,9 +21,13 @@ int live_fetch(const char *sandbox, struct live *live, struct error *error)
     int err = control_call(request, -1, &live->shown, error);
     json_object *whole = json_get(live->shown, "spec", json_type_object);
 
-    if (err || whole)
-        return err ? err : spec_read(&live->spec, SPEC_STATE, whole, error);
-    /* It is damaged, or the daemon is of version 0.1.0. */
+    if (err)
+        return err;
+    if (whole)
+        return spec_read(&live->spec, SPEC_STATE, whole, error)
+                   ?: spec_read(&live->spec, SPEC_TEXTS,
+                                json_get(live->shown, "texts", json_type_object), error);
+    /* It is damaged. */
     live->spec.kind = kind_find(json_get_text(live->shown, "kind"));
     live->spec.name = xstrdup(sandbox);
     return spec_read(&live->spec, SPEC_SOURCES, live->shown, error);
@@ -101,9 +105,6 @@ void live_print_change(json_object *reply, const char *what)
         say("%s: %s", name, what);
     live_print_entries(reply, "removed", "removed");
     live_print_entries(reply, "added", "added");
-    if (!json_get(reply, "added", json_type_array))
-        say("warning: the daemon is older than this command, so a restart of the container undoes "
-            "this; run `postern daemon --replace`, or restart its service");
-    else if (json_get_int(reply, "added_count", 0) + json_get_int(reply, "removed_count", 0) == 0)
+    if (json_get_int(reply, "added_count", 0) + json_get_int(reply, "removed_count", 0) == 0)
         say("  the entries in force are the same as before");
 }

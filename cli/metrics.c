@@ -1,5 +1,21 @@
+#include "protocol/metrics.h"
 #include "cli/cli.h"
 #include "protocol/control.h"
+
+static int print_metrics(json_object *reply)
+{
+    json_object *list = json_get(reply, "counters", json_type_array);
+    uint64_t words[METRICS_WORDS];
+    struct metrics metrics;
+
+    for (size_t i = 0; i < COUNT(words); i++)
+        words[i] = json_object_get_uint64(json_at(list, i));
+    memcpy(&metrics, words, sizeof(metrics));
+    AUTO_FREE char *text = metrics_format(&metrics);
+
+    fputs(text, stdout);
+    return STATUS_OK;
+}
 
 static int run_metrics(int argc, char **argv)
 {
@@ -11,11 +27,8 @@ static int run_metrics(int argc, char **argv)
         return cli_usage("unexpected argument '%s'", argv[optind]);
 
     int status = cli_call(request, -1, &reply);
-    const char *text = json_get_text(reply, "text");
 
-    if (text)
-        fputs(text, stdout);
-    return status;
+    return status ? status : print_metrics(reply);
 }
 
 const struct command command_metrics = {

@@ -142,15 +142,19 @@ void refusals_add_time(struct table *table, json_object *record)
     table_add(table, COLOUR_NONE, "%s", text);
 }
 
-/* The cell can be pasted whole: the brackets of an IPv6 entry are quoted, and advice
- * is a comment. */
+/*
+ * The cell can be pasted whole: advice is a comment, and an entry is one word to a shell, whatever
+ * the recorder wrote.
+ */
 static void add_fix(struct table *table, json_object *record, const char *command)
 {
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_";
     const char *entry = json_get_text(record, "suggest");
     const char *wider = json_get_text(record, "suggest_wider");
-    const char *quote = entry && strpbrk(entry, "[*;~") ? "'" : "";
+    const char *quote = entry && entry[strspn(entry, plain)] ? "'" : "";
 
-    if (!entry)
+    if (!entry || strchr(entry, '\''))
         table_add(table, COLOUR_NONE, "# %s", words_of_advice(record));
     else if (wider)
         table_add(table, COLOUR_GREEN, "%s %s%s%s  # %s would cover it", command, quote, entry,

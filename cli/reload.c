@@ -112,13 +112,12 @@ static bool is_in_doubt(const struct reload *reload, const struct live *live, st
 static void send_policy(struct reload *reload, const struct live *live, struct spec *fresh,
                         bool is_stale, const char *held_because)
 {
-    AUTO_JSON json_object *request = control_request(held_because ? "narrow" : "update");
+    AUTO_JSON json_object *request = control_request(held_because ? "narrow" : "reload");
     AUTO_JSON json_object *reply = NULL;
     const char *name = live->spec.name;
     struct error error;
 
     spec_set(&fresh->name, name);
-    json_set_flag(request, "keep_edits", true);
     int err = control_call(spec_write(fresh, SPEC_REQUEST, request), -1, &reply, &error);
     bool has_applied = json_get(reply, "sandbox", json_type_object);
 

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "cli/cli.h"
 #include "cli/live.h"
+#include "cli/secret_form.h"
 #include "cli/table.h"
 #include "confine/mount_check.h"
 #include "policies/sources.h"
@@ -73,12 +74,14 @@ static int check_unseen(char *file, struct error *error)
     return err;
 }
 
-static int send_change(const char *op, const struct secret *secret)
+static int send_change(const char *op, const struct secret *secret, json_object *difference)
 {
     AUTO_JSON json_object *request = control_request(op);
     AUTO_JSON json_object *reply = NULL;
 
     json_set(request, "secret", secret_to_json(secret));
+    if (difference)
+        json_set(request, "difference", json_object_get(difference));
     int status = cli_call(request, -1, &reply);
     long long count = json_get_int(reply, "sandboxes", 0);
 
@@ -92,6 +95,7 @@ static int send_change(const char *op, const struct secret *secret)
 
 static int add(struct secret *secret, struct spec *hosts)
 {
+    AUTO_JSON json_object *difference = NULL;
     struct error error;
 
     if (hosts->sources.count == 0)
@@ -99,11 +103,11 @@ static int add(struct secret *secret, struct spec *hosts)
     if (cli_read_policy(hosts))
         return STATUS_USAGE;
     secret->hosts = TAKE(hosts->policy);
-    int err = control_start_daemon(&error)
-                  ?: secret->file ? check_unseen(secret->file, &error)
-                                  : read_value(secret, &error);
+    int err = secret_form_settle(secret, &difference, &error) ?: control_start_daemon(&error);
 
-    return cli_status(err, &error) ?: send_change("add-secret", secret);
+    if (!err)
+        err = secret->file ? check_unseen(secret->file, &error) : read_value(secret, &error);
+    return cli_status(err, &error) ?: send_change("add-secret", secret, difference);
 }
 
 static int list(bool as_json)
@@ -180,7 +184,7 @@ static int run(int argc, char **argv)
     if (strcmp(verb, "add") == 0)
         return add(&secret, &hosts);
     return cli_status(control_start_daemon(&error), &error)
-               ?: send_change("remove-secret", &secret);
+               ?: send_change("remove-secret", &secret, NULL);
 }
 
 const struct command command_secret = {

@@ -8,37 +8,20 @@
 #include <seccomp.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "base/syscalls.h"
-#include "compiler/task.h"
+#include "compiler/operations.h"
 #include "policies/policy.h"
 #include "protocol/compiler_link.h"
 
-static int on_nothing(struct task *task UNUSED, struct error *error UNUSED)
-{
-    return 0;
-}
-
-static const struct {
-    const char *op;
-    operation *run;
-} operations[] = {
-    {"nothing", on_nothing},
-};
-
-static int run(struct task *task, struct error *error)
-{
-    for (size_t i = 0; i < COUNT(operations); i++)
-        if (json_is_text(json_object_object_get(task->request, "op"), operations[i].op))
-            return operations[i].run(task, error);
-    return fail(error, -EPROTO, COMPILER_PROGRAM " is of another version; restart the daemon");
-}
+#define MEMORY_BYTES_MAX (2ULL << 30)
 
 /* The first are for a request. The process that forks needs them all, since filters only add up. */
 static const int calls[] = {
     SCMP_SYS(sendmsg), SCMP_SYS(pread64), SCMP_SYS(memfd_create), SCMP_SYS(fcntl),
     SCMP_SYS(clone),   SCMP_SYS(prctl),   SCMP_SYS(seccomp),      SCMP_SYS(set_robust_list),
-    SCMP_SYS(dup3),    SCMP_SYS(getppid), SCMP_SYS(setpriority),
+    SCMP_SYS(dup3),    SCMP_SYS(getppid), SCMP_SYS(prlimit64),    SCMP_SYS(clock_nanosleep),
 };
 #define CALLS_OF_REQUEST 4
 
@@ -48,16 +31,16 @@ static int serve(void)
     struct error error = {""};
 
     policy_file_reader = task_read_file;
+    /* The daemon stops waiting by then, and this ends the work that nobody waits for. */
+    setrlimit(RLIMIT_CPU, &(struct rlimit){COMPILER_SECONDS_MAX, COMPILER_SECONDS_MAX});
+#ifndef __SANITIZE_ADDRESS__ /* which has reserved terabytes by now */
+    setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_BYTES_MAX, MEMORY_BYTES_MAX});
+#endif
     if (syscalls_restrict(&(struct syscalls){calls, CALLS_OF_REQUEST, .is_offline = true}, &error))
         say("%s", error.text);
     if (error.text[0] || task_take(&task))
         return STATUS_FAILED;
-    int err = run(&task, &error);
-
-    if (err) {
-        json_set_text(task.result, "error", error.text);
-        json_set_int(task.result, "code", -err);
-    }
+    operations_run(&task);
     return task_finish(&task) ? STATUS_FAILED : STATUS_OK;
 }
 
@@ -75,7 +58,7 @@ static int fork_for_each(void)
         AUTO(message_fds_close) struct message_fds fds = {0};
 
         if (message_receive(LINK_FD, &(char){0}, 1, &fds) != 1 || fds.count != 1)
-            return STATUS_OK;
+            break;
         if (fork() != 0)
             continue;
         /* Its own socket takes the place of the one on which other requests come. */
@@ -85,6 +68,9 @@ static int fork_for_each(void)
         message_fds_close(&fds);
         _exit(serve());
     }
+    /* The one that waited for a request ends meanwhile, and is not left an orphan. The rest die. */
+    sleep(1);
+    return STATUS_OK;
 }
 
 int main(int argc, char **argv)

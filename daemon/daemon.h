@@ -1,5 +1,4 @@
-/* What the parts of the daemon share. It has one event loop; daemon/jobs.h keeps long work out of
- * it. */
+/* The daemon's one event loop, and what is settled when it starts. */
 #pragma once
 
 #include <event2/event.h>
@@ -7,9 +6,7 @@
 #include "loader/kernel.h"
 #include "protocol/resolver_link.h"
 
-/* Work that a sandbox can keep asking for gets one part in this many of the daemon's time. */
-#define DAEMON_SHARE 50
-
+/* Nothing here changes once the loop runs. All that does change belongs to one module. */
 struct daemon {
     struct config config; /* max_sandboxes is what the descriptor limit holds */
     struct kernel kernel;
@@ -18,16 +15,14 @@ struct daemon {
     uint32_t slot_count;           /* in `counters` */
     uint32_t wanted_sandboxes;     /* max-sandboxes as it was configured */
     uint64_t descriptor_limit;
-    uint64_t events_dropped; /* by the daemon itself */
-    uint64_t aborted;        /* connections */
-    uint64_t resolver_restarts;
-    uint64_t forwards_dropped; /* records that `log-to` did not take */
-    uid_t child_uid;           /* of the resolver and the brokers */
-    gid_t child_gid;
-    gid_t readers; /* `reader-group`, or 0 */
+    struct account child; /* of the resolver and the brokers */
+    gid_t readers;        /* `reader-group`, or 0 */
 };
 
 extern struct daemon postern;
+
+/* How work that had to wait goes on. */
+typedef void done_fn(void *arg);
 
 /* Calls `on_ready` whenever `fd` can be read. */
 struct event *daemon_watch(int fd, event_callback_fn on_ready, void *arg);

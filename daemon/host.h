@@ -1,32 +1,15 @@
-/* What the resolver needs to know of the host, followed as it changes. */
+/* What the resolver needs to know of the host. daemon/host_changes.h keeps it up to date. */
 #pragma once
 
 #include "daemon/daemon.h"
 
-#define HOST_RESOLV_CONF "/etc/resolv.conf"
-
-struct host_servers {
-    struct endpoint at[LINK_UPSTREAMS_MAX];
-    size_t count;
-};
-
-/* Those that it can read, of a list with spaces, which may be NULL. */
-struct host_servers host_servers_of(const char *list);
-
-bool host_servers_have(const struct host_servers *servers, const struct endpoint *server);
-
-/* Who is told of a change. */
-struct host_listener {
-    void (*on_upstreams)(void);
-    void (*on_addresses)(void);
-};
-
 /* Reads the `upstream` key, or else resolv.conf. */
 int host_configure(struct error *error);
-int host_start(struct host_listener told, struct error *error);
-/* Returns how many there are. */
-size_t host_upstreams(struct endpoint servers[LINK_UPSTREAMS_MAX]);
-/* Returns a file of struct addr. After a failure, the listener is soon told again. */
+const struct server_list *host_upstreams(void);
+/* Reads resolv.conf again. Returns whether they have changed, or a negative errno. */
+int host_read_upstreams(void);
+
+/* Returns a file of struct addr, or a negative errno. */
 int host_addresses(void);
-/* Reads resolv.conf again: a mount over it gives no notice. */
-void host_refresh(void);
+/* Reads from a netlink socket that hears of addresses. */
+bool host_addresses_changed(int notices);

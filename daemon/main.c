@@ -13,17 +13,15 @@
 #include "base/paths.h"
 #include "daemon/children/follow.h"
 #include "daemon/children/reattach.h"
+#include "daemon/children/recorder.h"
 #include "daemon/children/resolver.h"
-#include "daemon/control/requests.h"
+#include "daemon/control/server.h"
 #include "daemon/host.h"
-#include "daemon/jobs.h"
+#include "daemon/host_changes.h"
 #include "daemon/probe.h"
-#include "daemon/report/events.h"
-#include "daemon/report/forward.h"
-#include "daemon/report/log_store.h"
 #include "daemon/report/metrics.h"
-#include "daemon/sandbox/aborts.h"
-#include "daemon/sandbox/guards.h"
+#include "daemon/report/ring.h"
+#include "daemon/sandbox/compiling.h"
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/lifecycle.h"
@@ -32,7 +30,6 @@
 #include "daemon/sandbox/state.h"
 #include "daemon/sandbox/watch.h"
 #include "daemon/settings.h"
-#include "policies/bounds.h"
 
 #define DESCRIPTORS_WANTED (1U << 20)
 #define DESCRIPTORS_OWN 192
@@ -45,17 +42,16 @@ static bool in_background, only_probes, replaces;
 /* An entry that an upgrade has made an error must not leave running sandboxes without DNS. */
 static int check_bounds(struct error *error)
 {
-    AUTO(bounds_free) struct bounds bounds = {0};
+    AUTO_FREE char *warnings = NULL;
     AUTO_FREE uint64_t *ids = NULL;
     size_t running = 0;
-    int err = bounds_read(&bounds, &postern.config, error)
-                  ?: bounds_read_build(&bounds, &postern.config, error);
+    int err = compiling_check_settings(&warnings, error);
 
     if (only_probes || (err && (replaces || state_list(&ids, &running) || running == 0)))
         return err;
     if (err)
         say("nothing can be attached or widened until this is mended: %s", error->text);
-    say_lines("warning: ", bounds.warnings);
+    say_lines("warning: ", warnings);
     return 0;
 }
 
@@ -210,19 +206,17 @@ static int open_kernel(struct error *error)
 
 static int start(struct error *error)
 {
-    struct host_listener to_resolver = {resolver_send_upstreams, resolver_send_host_addresses};
     int err = open_kernel(error);
 
     if (err)
         return err;
     budget_descriptors();
     postern.loop = must(event_base_new());
-    if ((err = log_store_open(postern.config.log_max_bytes, postern.readers, error)) ||
-        (err = host_start(to_resolver, error)) || (err = watch_start(lifecycle_on_gone, error)) ||
-        (err = guards_start(error)) || (err = resolver_start(error)) ||
-        (err = restore_serve(error)) || (err = kernel_load(&postern.kernel, error)) ||
-        (err = events_start(aborts_sweep_soon, error)) ||
-        (err = server_start(requests_handle, error)))
+    if ((err = recorder_start(error)) || (err = host_changes_start(error)) ||
+        (err = lifecycle_start(error)) || (err = guards_start(error)) ||
+        (err = resolver_start(error)) || (err = restore_serve(error)) ||
+        (err = kernel_load(&postern.kernel, error)) || (err = ring_start(error)) ||
+        (err = server_start(error)))
         return err;
     restore_finish();
     kept_start();
@@ -245,7 +239,12 @@ static void hold_without_starting(void)
 
 static void on_stop(int number UNUSED, short what UNUSED, void *arg UNUSED)
 {
-    jobs_stop();
+    event_base_loopbreak(postern.loop);
+}
+
+static void note_done(void *flag)
+{
+    *(bool *)flag = true;
 }
 
 int main(int argc, char **argv)
@@ -277,14 +276,19 @@ int main(int argc, char **argv)
     evsignal_add(must(evsignal_new(postern.loop, SIGTERM, on_stop, NULL)), NULL);
     evsignal_add(must(evsignal_new(postern.loop, SIGINT, on_stop, NULL)), NULL);
     announce_ready(caller);
-    jobs_run();
-    events_drain(NULL);
+    event_base_dispatch(postern.loop);
+    ring_drain();
     struct sandbox *sandbox;
 
     TAILQ_FOREACH (sandbox, &sandboxes, link)
         (void)saving_store(sandbox);
-    forward_flush();
     unlink(PATH_CONTROL);
+    bool is_stored = false;
+
+    recorder_sync(note_done, &is_stored);
+    while (!is_stored)
+        event_base_loop(postern.loop, EVLOOP_ONCE);
+    recorder_stop();
     if (sandbox_count > 0)
         say("stopping; %zu sandboxes stay enforced, without DNS", sandbox_count);
     return STATUS_OK;

@@ -1,10 +1,8 @@
 /* `postern-daemon --probe`, for `postern doctor`. It attaches, pins and mounts nothing. */
 #pragma once
 
-#include "daemon/daemon.h"
-
 /*
- * Prints the reply to a "config" request, with "probes": [{"name", "ok", "required", "detail",
- * "fix"}]. `config_error` is NULL if the configuration is sound.
+ * Prints the reply to a "config" request. It adds "config_error", unless that is NULL, and what
+ * came of loading the kernel programs: "programs_errno", and "programs_error" unless that is 0.
  */
 void probe_print(const char *config_error);

@@ -3,13 +3,11 @@
 #include <search.h>
 
 #include "base/cgroup.h"
-#include "daemon/long_texts.h"
 
 struct sandbox_list sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
 size_t sandbox_count;
 
 static struct sandbox_list unlisted = TAILQ_HEAD_INITIALIZER(unlisted);
-static struct ruleset no_rules;
 static void *by_id, *by_name, *by_path, *by_tag;
 static bool *slot_is_taken;
 
@@ -80,12 +78,9 @@ struct sandbox *sandbox_enlist(uint64_t id, struct spec *spec, const char *path)
     sandbox->config.id = id;
     sandbox->spec = *spec;
     *spec = (struct spec){0};
-    long_texts_share(&sandbox->spec);
-    STAILQ_INIT(&sandbox->unwritten);
-    sandbox->ruleset = &no_rules;
+    sandbox->rules.ruleset = &ruleset_of_nothing;
     sandbox->path = xstrdup(path);
     sandbox->slot = take_slot();
-    sandbox->parent_watch = sandbox->empty_watch = -1;
     must(tsearch(sandbox, &by_id, compare_ids));
     must(tsearch(sandbox, &by_name, compare_names));
     must(tsearch(sandbox, &by_path, compare_paths));
@@ -108,21 +103,18 @@ void sandbox_unlist(struct sandbox *sandbox)
     sandbox_count--;
     slot_is_taken[sandbox->slot] = false;
     daemon_drop_event(&sandbox->deadline_timer);
-    daemon_drop_event(&sandbox->sweep_timer);
-    daemon_drop_event(&sandbox->info_timer);
-    texts_free(&sandbox->unshown);
     dns_sockets_close(&sandbox->sockets);
 }
 
 void sandbox_discard(struct sandbox *sandbox)
 {
     TAILQ_REMOVE(&unlisted, sandbox, link);
-    long_texts_drop(&sandbox->spec);
+    rules_release(&sandbox->rules);
     spec_free(&sandbox->spec);
     free(sandbox->path);
     free(sandbox->damage);
-    free(sandbox->policy_error);
-    free(sandbox->unguarded);
+    free(sandbox->following.error);
+    free(sandbox->guarding.weakness);
     free(sandbox->unheld);
     free(sandbox);
 }
@@ -202,8 +194,8 @@ struct texts sandbox_weaknesses(const struct sandbox *sandbox)
 
     ARRAY_EACH (reason, &sandbox->spec.weak)
         ARRAY_ADD(&all, xstrdup(*reason));
-    if (sandbox->unguarded)
-        ARRAY_ADD(&all, xstrdup(sandbox->unguarded));
+    if (sandbox->guarding.weakness)
+        ARRAY_ADD(&all, xstrdup(sandbox->guarding.weakness));
     if (sandbox->unheld)
         ARRAY_ADD(&all, xstrdup(sandbox->unheld));
     return all;
@@ -212,11 +204,6 @@ struct texts sandbox_weaknesses(const struct sandbox *sandbox)
 bool sandbox_is_hidden(const struct sandbox *sandbox)
 {
     return !sandbox->damage && sandbox->spec.kind && sandbox->spec.kind->is_pause;
-}
-
-struct event_source sandbox_event_source(const struct sandbox *sandbox)
-{
-    return (struct event_source){&sandbox->spec, sandbox->config.id, &sandbox->ruleset->policy};
 }
 
 const struct dns_sandbox_counters *sandbox_dns_counters(const struct sandbox *sandbox)

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 
 #include "loader/maps.h"
-#include "policies/judge.h"
+#include "loader/matching.h"
 
 #define STATE(name) (1U << TCP_##name)
 #define LIVE_STATES                                                                                \
@@ -20,7 +20,8 @@ struct search {
 
 /* One connection, on its way to a verdict. The name that decides goes into `event`. */
 struct trial {
-    const struct policy *policy;
+    const struct kernel *kernel;
+    const struct ruleset *ruleset;
     struct attempt attempt;
     struct evidence evidence;
     struct log_event *event;
@@ -28,13 +29,13 @@ struct trial {
 
 static uint32_t found_for(const struct trial *trial, const char *chain)
 {
-    return policy_match_chain(trial->policy, chain, trial->attempt.protocol, trial->attempt.port)
-        .found;
+    return matching_chain(trial->kernel, trial->ruleset, &trial->attempt, chain);
 }
 
 /* A name can be deleted under it, and its heir is then in the page as it is now. */
-static void weigh_grant(struct trial *trial, const struct kernel *kernel, uint64_t owner)
+static void weigh_grant(struct trial *trial, uint64_t owner)
 {
+    const struct kernel *kernel = trial->kernel;
     struct grant grant;
     char chain[CHAIN_SIZE];
 
@@ -95,7 +96,8 @@ static bool passes(const struct sweep *sweep, const struct ruleset *ruleset,
                    const struct diag_socket *socket, const struct flow *admitted,
                    struct log_event *event)
 {
-    struct trial trial = {.policy = &ruleset->policy,
+    struct trial trial = {.kernel = sweep->kernel,
+                          .ruleset = ruleset,
                           .attempt = {.addr = socket->peer.addr,
                                       .port = socket->peer.port,
                                       .protocol = socket->protocol,
@@ -104,10 +106,12 @@ static bool passes(const struct sweep *sweep, const struct ruleset *ruleset,
                                       .established = true},
                           .event = event};
 
-    trial.evidence = policy_evidence(trial.policy, &trial.attempt);
-    if (evidence_needs_names(&trial.evidence, trial.policy->denies_names)) {
-        weigh_grant(&trial, sweep->kernel, sweep->config->id);
-        weigh_grant(&trial, sweep->kernel, ruleset->id);
+    trial.evidence =
+        evidence_start(&trial.attempt, matching_address(sweep->kernel, ruleset, &trial.attempt));
+    if (evidence_needs_names(&trial.evidence,
+                             !(ruleset->compiled->config_flags & CONFIG_DENIES_NO_NAME))) {
+        weigh_grant(&trial, sweep->config->id);
+        weigh_grant(&trial, ruleset->id);
         if (admitted && admitted->name.len)
             weigh_mark(&trial, admitted);
     }

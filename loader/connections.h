@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/array.h"
 #include "loader/diag.h"
 #include "loader/ruleset.h"
 #include "protocol/event.h"

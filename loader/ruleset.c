@@ -1,261 +1,156 @@
+/*
+ * The entries come from a compiler that may have been taken over. So every key is built here, and
+ * has the ruleset's own tag within its prefix; and each walk over the rules must come to an end.
+ */
 #include "loader/ruleset.h"
 
 #include <bpf/bpf.h>
 
-#include "base/file.h"
 #include "loader/maps.h"
-#include "policies/limits.h"
-#include "policies/packed.h"
-#include "protocol/compiled.h"
 
-/* A rule beside the key that it is found under. */
-struct target {
-    const struct rule *rule;
-    uint8_t *key; /* an address, or a reversed name that may go on past `bits` */
-    uint16_t bits;
-    bool is_name;
+#define HOST_ENTRIES_MAX (2 * (size_t)GRANT_PAGES * GRANT_SLOTS)
+#define COMPILED_FLAGS                                                                             \
+    (CONFIG_DENIES_NO_NAME | CONFIG_BOUNDED | CONFIG_LIMITED | CONFIG_BROKERS_NAMES)
+
+struct entry {
+    enum entry_map map;
+    uint32_t end; /* where the next one begins */
+    uint8_t key[KEY_NAME_LEN];
+    union {
+        struct kernel_rule rule;
+        struct name name;
+        struct grant grant;
+    } value;
 };
+
+static bool read_entry(const struct ruleset *ruleset, uint32_t offset, struct entry *entry)
+{
+    struct bytes all = compiled_section(ruleset->compiled, SECTION_ENTRIES);
+    struct compiled_entry head;
+
+    if (offset + sizeof(head) > all.len)
+        return false;
+    memcpy(&head, all.at + offset, sizeof(head));
+    size_t key_at = offset + sizeof(head), end = key_at + head.key_len + head.value_len;
+
+    if (end > all.len || head.key_len > sizeof(entry->key) || head.value_len > sizeof(entry->value))
+        return false;
+    *entry = (struct entry){.map = head.map, .end = (uint32_t)end};
+    memset(&entry->value, 0, sizeof(entry->value));
+    memcpy(entry->key, all.at + key_at, head.key_len);
+    memcpy(&entry->value, all.at + key_at + head.key_len, head.value_len);
+    if (entry->map > ENTRY_NEXT_RULE)
+        return true;
+    /* A rule is chained under its place in the file, so a chain only leads forward. */
+    entry->value.rule.next = end < all.len && all.at[end] == ENTRY_NEXT_RULE ? entry->end : 0;
+    return *(const uint8_t *)&entry->value.rule.has_parent <= 1;
+}
+
+bool ruleset_next_rule(const struct ruleset *ruleset, uint32_t next, struct kernel_rule *rule)
+{
+    struct entry entry;
+
+    if (!read_entry(ruleset, next, &entry))
+        return false;
+    *rule = entry.value.rule;
+    return true;
+}
 
 /* Writing and deleting take the same walk, so they cannot disagree on the keys. */
 struct pass {
     const struct kernel *kernel;
     const struct ruleset *ruleset;
-    bool deleting;
-    struct limits limits;
+    bool is_deleting;
+    uint16_t prefixlen; /* of the last rule that had a key */
 };
 
 static int put(const struct pass *pass, int map, const void *key, const void *value)
 {
-    if (!pass->deleting)
+    if (!pass->is_deleting)
         return bpf_map_update_elem(map, key, value, BPF_ANY);
     bpf_map_delete_elem(map, key);
     return 0;
 }
 
-static struct target target_of(const struct rule *rule)
+static int put_rule(struct pass *pass, const struct entry *entry, uint32_t offset)
 {
-    bool is_name = rule->kind >= RULE_NAME;
-    AUTO_FREE char *whole = rule->glob ? xasprintf("%s.%s", rule->glob, rule->name) : NULL;
-    const char *text = whole ? whole : rule->name;
-    size_t len = is_name ? strlen(text) : sizeof(struct addr);
-    struct target target = {rule, xcalloc(len + 1, 1), 0, is_name};
-
-    if (is_name) {
-        for (size_t i = 0; i < len; i++)
-            target.key[i] = text[len - 1 - i];
-        target.bits = (uint16_t)(8 * strnlen(rule->name, KEY_NAME_LEN));
-    } else if (rule->kind == RULE_ADDRESS) {
-        memcpy(target.key, &rule->addr, len);
-        target.bits = rule->prefix_bits;
-    }
-    return target;
-}
-
-/* Sorted so, a target comes directly before those that it is a prefix of. */
-static int compare_targets(const void *left, const void *right)
-{
-    const struct target *a = left, *b = right;
-
-    if (a->is_name != b->is_name)
-        return a->is_name - b->is_name;
-    size_t shared = a->is_name ? (a->bits < b->bits ? a->bits : b->bits) / 8 : sizeof(struct addr);
-    int order = memcmp(a->key, b->key, shared);
-
-    return order ? order : a->bits - b->bits;
-}
-
-static bool is_prefix(const struct target *a, const struct target *b)
-{
-    unsigned whole = a->bits / 8, rest = a->bits % 8;
-
-    return a->is_name == b->is_name && a->bits <= b->bits && memcmp(a->key, b->key, whole) == 0 &&
-           (rest == 0 || (a->key[whole] ^ b->key[whole]) >> (8 - rest) == 0);
-}
-
-static enum shape shape_of(const struct policy *policy, const struct rule *rule)
-{
-    switch (policy_rule_kind(policy, rule)) {
-    case RULE_ADDRESS:
-        return rule->prefix_bits < 96 ? SHAPE_IPV6 : SHAPE_ALL;
-    case RULE_NAME:
-    case RULE_GLOB:
-        return SHAPE_NAME;
-    case RULE_SUBDOMAINS:
-        return SHAPE_SUBDOMAINS;
-    case RULE_SUBTREE:
-        return SHAPE_SUBTREE;
-    default:
-        return SHAPE_ALL;
-    }
-}
-
-static struct kernel_rule compile(const struct policy *policy, const struct target *target)
-{
-    const struct rule *rule = target->rule;
-    bool everywhere = rule->kind == RULE_AUDIT;
-    struct kernel_rule compiled = {
-        .deadline_ns = rule->deadline_ns,
-        .prefixlen = (target->is_name ? 24 : 32) + target->bits,
-        .port_min = everywhere ? 0 : rule->port_min,
-        .port_max = everywhere ? UINT16_MAX : rule->port_max,
-        .protocols = everywhere ? PROTOCOL_ALL : rule->protocols,
-        .shape = shape_of(policy, rule),
-        .found = rule_found(rule),
-    };
-
-    if (target->is_name) {
-        const char *rest = (const char *)target->key + target->bits / 8;
-
-        compiled.pattern_len = strnlen(rest, PATTERN_LEN_MAX); /* no entry is longer than a name */
-        memcpy(compiled.pattern, rest, compiled.pattern_len);
-    }
-    return compiled;
-}
-
-static int put_first(const struct pass *pass, const struct target *target,
-                     const struct kernel_rule *rule)
-{
+    const struct kernel_rule *rule = &entry->value.rule;
     uint32_t tag = ruleset_tag(pass->ruleset->id);
-    struct address_rule_key by_address = {rule->prefixlen, tag, {.words = {0}}};
-    struct name_rule_key by_name;
-    struct name name;
+    struct address_rule_key by_address = {.prefixlen = rule->prefixlen, .tag = tag};
+    struct name_rule_key by_name = {.prefixlen = rule->prefixlen,
+                                    .tag = {tag >> 16, tag >> 8, tag}};
+    struct number_key chained = {64, tag, offset};
 
-    if (!target->is_name) {
-        memcpy(&by_address.addr, target->key, sizeof(by_address.addr));
+    if (entry->map == ENTRY_NEXT_RULE)
+        return rule->prefixlen == pass->prefixlen
+                   ? put(pass, pass->kernel->more_rules, &chained, rule)
+                   : -EBADMSG;
+    pass->prefixlen = rule->prefixlen;
+    memcpy(&by_address.addr, entry->key, sizeof(by_address.addr));
+    memcpy(by_name.reversed, entry->key, sizeof(by_name.reversed));
+    if (entry->map == ENTRY_NAME_RULE && rule->prefixlen >= 8 * sizeof(by_name.tag))
+        return put(pass, pass->kernel->name_rules, &by_name.prefixlen, rule);
+    if (entry->map == ENTRY_ADDRESS_RULE && rule->prefixlen >= 8 * sizeof(by_address.tag))
         return put(pass, pass->kernel->address_rules, &by_address, rule);
-    }
-    name_pack(target->rule->name, &name);
-    name_rule_key_set(&by_name, &name, tag);
-    return put(pass, pass->kernel->name_rules, &by_name.prefixlen, rule);
+    return -EBADMSG;
 }
 
-static int put_targets(const struct pass *pass, const struct target *targets, size_t count)
+static int put_host(const struct pass *pass, const struct entry *entry)
 {
-    uint64_t chain = (uint64_t)ruleset_tag(pass->ruleset->id) << 32;
-    const struct target *outermost = NULL; /* the last target that had no parent */
-    int err = 0;
+    uint8_t page = entry->key[sizeof(struct addr)];
+    struct name_key name = {.owner = pass->ruleset->id};
+    struct grant_key grant = {.owner = grant_page_owner(pass->ruleset->id, page)};
 
-    for (size_t i = 0; i < count && !err; i++) {
-        const struct target *target = &targets[i];
-        struct kernel_rule rule = compile(&pass->ruleset->policy, target);
-        struct number_key chained = number_key(chain | i);
-
-        rule.found |= limits_found(&pass->limits, &pass->ruleset->policy, target->rule);
-        if (!outermost || !is_prefix(outermost, target))
-            outermost = target;
-        rule.has_parent = outermost->bits < target->bits;
-        if (i + 1 < count && compare_targets(target, target + 1) == 0)
-            rule.next = (uint32_t)i + 1;
-        if (i > 0 && compare_targets(target - 1, target) == 0)
-            err = put(pass, pass->kernel->more_rules, &chained, &rule);
-        else
-            err = put_first(pass, target, &rule);
-    }
-    return err;
-}
-
-static int put_rules(const struct pass *pass)
-{
-    const struct policy *policy = &pass->ruleset->policy;
-    AUTO_FREE struct target *targets = xcalloc(policy->count, sizeof(*targets));
-    size_t count = 0;
-
-    for (size_t i = 0; i < policy->count; i++)
-        if (!rule_is_setting(&policy->rules[i]) && !policy->rules[i].is_total)
-            targets[count++] = target_of(&policy->rules[i]);
-    qsort(targets, count, sizeof(*targets), compare_targets);
-    int err = put_targets(pass, targets, count);
-
-    while (count > 0)
-        free(targets[--count].key);
-    return err;
-}
-
-static int put_host(const struct pass *pass, const struct host *host, uint32_t id)
-{
-    uint64_t owner = pass->ruleset->id;
-    struct grant grant = {0};
-    struct name name;
-    size_t slot = 0;
-
-    for (const struct host *earlier = pass->ruleset->hosts.at; earlier < host; earlier++)
-        slot += addr_equal(&earlier->addr, &host->addr);
-    struct grant_key key = {grant_page_owner(owner, slot / GRANT_SLOTS), host->addr};
-
-    name_pack(host->name, &name);
-    bpf_map_lookup_elem(pass->kernel->grants, &key, &grant);
-    grant.slots[slot % GRANT_SLOTS] = (struct grant_slot){id, UINT32_MAX};
-    int err = put(pass, pass->kernel->names, &(struct name_key){owner, id, 0}, &name);
-
-    return err ? err : put(pass, pass->kernel->grants, &key, &grant);
+    memcpy(&name.id, entry->key, sizeof(name.id));
+    memcpy(&grant.addr, entry->key, sizeof(grant.addr));
+    if (entry->map == ENTRY_HOST_NAME)
+        return put(pass, pass->kernel->names, &name, &entry->value.name);
+    if (entry->map == ENTRY_HOST_GRANT && page < GRANT_PAGES)
+        return put(pass, pass->kernel->grants, &grant, &entry->value.grant);
+    return -EBADMSG;
 }
 
 static int put_all(struct pass *pass)
 {
+    const struct compiled *compiled = pass->ruleset->compiled;
     struct number_key key = number_key(pass->ruleset->id);
-    int err = limits_gather(&pass->ruleset->policy, &pass->limits, &(struct error){""});
+    size_t rules = 0, host_entries = 0;
+    struct entry entry;
+    int err = compiled->config_flags & CONFIG_LIMITED
+                  ? put(pass, pass->kernel->limits, &key, &compiled->limits)
+                  : 0;
 
-    if (err < 0 || (err = put_rules(pass)))
-        return err;
-    if (pass->ruleset->policy.has_limits)
-        err = put(pass, pass->kernel->limits, &key, &pass->limits);
-    for (size_t i = 0; i < pass->ruleset->hosts.count && !err; i++)
-        err = put_host(pass, &pass->ruleset->hosts.at[i], (uint32_t)i + 1);
+    for (uint32_t at = 0; !err && at < compiled->sizes[SECTION_ENTRIES]; at = entry.end) {
+        if (!read_entry(pass->ruleset, at, &entry))
+            return -EBADMSG;
+        /* All sandboxes share the maps, and the daemon shares out their room by `rule_count`. */
+        if (entry.map <= ENTRY_NEXT_RULE)
+            err = ++rules > compiled->rule_count ? -EBADMSG : put_rule(pass, &entry, at);
+        else
+            err = ++host_entries > HOST_ENTRIES_MAX ? -EBADMSG : put_host(pass, &entry);
+    }
     return err;
 }
 
 int ruleset_write(const struct kernel *kernel, const struct ruleset *ruleset)
 {
-    int err = put_all(&(struct pass){.kernel = kernel, .ruleset = ruleset});
-
-    if (err)
-        ruleset_delete(kernel, ruleset);
-    return err;
+    return put_all(&(struct pass){.kernel = kernel, .ruleset = ruleset});
 }
 
 void ruleset_delete(const struct kernel *kernel, const struct ruleset *ruleset)
 {
-    put_all(&(struct pass){.kernel = kernel, .ruleset = ruleset, .deleting = true});
-}
-
-int ruleset_file(const struct ruleset *ruleset)
-{
-    struct compiled head = {COMPILED_MAGIC,
-                            .config_flags = ruleset->policy.is_bounded ? CONFIG_BOUNDED : 0};
-    AUTO_FREE char *bytes = NULL;
-    size_t len = 0;
-    FILE *out = must(open_memstream(&bytes, &len));
-
-    fwrite(&head, sizeof(head), 1, out);
-    policy_pack(&ruleset->policy, out);
-    if (fclose(out) != 0)
-        return -ENOMEM;
-    ((struct compiled *)bytes)->sizes[SECTION_RULES] = (uint32_t)(len - sizeof(head));
-    return file_in_memory(bytes, len);
+    put_all(&(struct pass){.kernel = kernel, .ruleset = ruleset, .is_deleting = true});
 }
 
 void ruleset_configure(const struct ruleset *ruleset, struct sandbox_config *config)
 {
-    config->ruleset = ruleset->id;
-    config->flags = (ruleset->policy.denies_names ? 0 : CONFIG_DENIES_NO_NAME) |
-                    (ruleset->policy.is_bounded ? CONFIG_BOUNDED : 0) |
-                    (ruleset->policy.has_limits ? CONFIG_LIMITED : 0) |
-                    (ruleset->policy.brokers_names ? CONFIG_BROKERS_NAMES : 0);
-    config->total_limits =
-        (uint8_t)limits_gather(&ruleset->policy, &(struct limits){0}, &(struct error){""});
-    config->has_hosts = ruleset->hosts.count > 0;
-    config->has_address_rules = ruleset->policy.has_nameless_rules;
-}
+    const struct compiled *compiled = ruleset->compiled;
 
-void ruleset_free(struct ruleset *ruleset)
-{
-    policy_free(&ruleset->policy);
-    hosts_free(&ruleset->hosts);
-    free(ruleset->text);
-    free(ruleset->recipe);
-    if (ruleset->shown)
-        fclose(ruleset->shown);
-    *ruleset = (struct ruleset){0};
+    config->ruleset = ruleset->id;
+    config->flags = compiled->config_flags & COMPILED_FLAGS;
+    config->total_limits = (uint8_t)compiled->total_limits;
+    config->has_hosts = compiled->traits & TRAIT_HAS_HOSTS;
+    config->has_address_rules = compiled->traits & TRAIT_HAS_ADDRESS_RULES;
 }
 
 struct pruning {

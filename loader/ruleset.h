@@ -1,29 +1,25 @@
-/* A policy in the kernel's form. It is written whole under a new id before anything
- * points to it. */
+/* A compiled policy in the kernel's maps. It is written whole, under a new id, before any use. */
 #pragma once
 
 #include "loader/kernel.h"
-#include "policies/policy.h"
-#include "protocol/hosts.h"
+#include "protocol/compiled.h"
 
 struct ruleset {
-    uint64_t id; /* 0 until it is written */
-    struct policy policy;
-    struct hosts hosts; /* granted for as long as the ruleset lasts */
-    size_t users;       /* sandboxes that share it */
-    /* The daemon sets these when it is first shared. */
-    uint64_t serial;
-    char *text;   /* the policy's */
-    char *recipe; /* see compose_recipe(); or NULL */
-    FILE *shown;  /* a long text's policy.txt, which other sandboxes get links to; or NULL */
+    uint64_t serial; /* the same only for the same policy */
+    uint64_t id;     /* in the kernel; or 0 */
+    const struct compiled *compiled;
+    /* The rest is daemon/sandbox/rulesets.c's. */
+    struct blob *blob;
+    size_t users; /* sandboxes that share it */
+    bool is_written;
+    FILE *shown; /* a long text's policy.txt, which other sandboxes get links to; or NULL */
 };
 
-void ruleset_free(struct ruleset *ruleset);
-/* On failure nothing of it is left in the maps. */
+/* -EBADMSG for an entry that is malformed. After a failure, part of it may be in the maps. */
 int ruleset_write(const struct kernel *kernel, const struct ruleset *ruleset);
 void ruleset_delete(const struct kernel *kernel, const struct ruleset *ruleset);
-/* A file that policy_read_compiled() takes, which the caller closes; or a negative errno. */
-int ruleset_file(const struct ruleset *ruleset);
+/* The rule that the map more_rules holds for another's `next`, without asking the kernel. */
+bool ruleset_next_rule(const struct ruleset *ruleset, uint32_t next, struct kernel_rule *rule);
 /* Points `config` to it. */
 void ruleset_configure(const struct ruleset *ruleset, struct sandbox_config *config);
 /* Deletes what a crash left behind: every ruleset whose tag `is_live` does not know. */

@@ -1,7 +1,5 @@
 #include "policies/bounds.h"
 
-#include <sys/stat.h>
-
 #include "base/paths.h"
 #include "policies/ceiling.h"
 #include "policies/limits.h"
@@ -66,24 +64,11 @@ int bounds_read_build(struct bounds *bounds, const struct config *config, struct
     return 0;
 }
 
-int bounds_read_namespace(struct bounds *bounds, const struct config *config, const char *namespace,
+int bounds_read_namespace(struct bounds *bounds, const char *namespace, const char *path,
                           struct error *error)
 {
     AUTO(policy_reader_free) struct policy_reader reader = reader_for(bounds);
-    const char *directory = config->namespace_ceilings;
-    struct stat status;
 
-    if (!directory)
-        return 0;
-    AUTO_FREE char *path = xasprintf("%s/%s.txt", directory, namespace);
-
-    /* A mistyped directory must not mean that no namespace has a ceiling. */
-    if (stat(directory, &status) < 0)
-        return fail(error, -EINVAL, "namespace-ceilings: %s: %s", directory, strerror(errno));
-    if (!namespace[0] || strchr(namespace, '/'))
-        return fail(error, -EINVAL, "its engine does not tell the pod's namespace");
-    if (lstat(path, &status) < 0 && errno == ENOENT)
-        return 0;
     policy_read_file(&reader, &bounds->of_namespace, path);
     if (reader.errors)
         return fail(error, -EINVAL, "%.*s", (int)strlen(reader.errors) - 1, reader.errors);

@@ -18,8 +18,8 @@ int bounds_read(struct bounds *bounds, const struct config *config, struct error
 /* Adds `build-policy`, for a build step. It is then a second ceiling, though not
  * of the defaults. */
 int bounds_read_build(struct bounds *bounds, const struct config *config, struct error *error);
-/* Adds the ceiling of a pod's namespace, if it has one. */
-int bounds_read_namespace(struct bounds *bounds, const struct config *config, const char *namespace,
+/* Adds the ceiling of a pod's namespace, from its file. */
+int bounds_read_namespace(struct bounds *bounds, const char *namespace, const char *path,
                           struct error *error);
 /* Those that there are of the host's ceiling and the namespace's, and then NULL. */
 const struct policy *bounds_ceiling(const struct bounds *bounds, size_t index);

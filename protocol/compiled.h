@@ -44,9 +44,34 @@ struct compiled {
     uint32_t sizes[SECTION_COUNT];
 };
 
+enum entry_map {
+    ENTRY_ADDRESS_RULE, /* the key is an address, and the value a struct kernel_rule */
+    ENTRY_NAME_RULE,    /* the key is a reversed name */
+    ENTRY_NEXT_RULE,    /* no key: one more rule for the target of the entry before */
+    ENTRY_HOST_NAME,    /* the key is the name's id, and the value a struct name */
+    ENTRY_HOST_GRANT,   /* the key is an address and a page's byte, and the value a struct grant */
+};
+
+/*
+ * Its key and its value follow, each without the zeros at its end. No entry says which ruleset it
+ * belongs to. Root adds that, so that a compiler cannot write into another sandbox's rules.
+ */
+struct __attribute__((packed)) compiled_entry {
+    uint8_t map, key_len;
+    uint16_t value_len;
+};
+
 struct bytes {
     const char *at;
     size_t len;
+};
+
+/* The outputs of a compiler that has worked out a sandbox's policy, by their index. */
+enum compiled_file {
+    FILE_RULESET, /* the one that is described here */
+    FILE_TERMS,   /* what it was made from, which only a compiler reads; see compiler/terms.h */
+    FILE_LASTING, /* the edits that outlast a container's restart, in JSON */
+    FILE_COUNT,
 };
 
 /* NULL unless `data`, which must be aligned, is a whole file of this release. */

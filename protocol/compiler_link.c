@@ -46,8 +46,10 @@ static bool is_include(const char *path)
 
 static int give_file(const struct compiler_call *call, const char *path)
 {
-    bool is_allowed = is_include(path) || json_lists(call->request, "files", path);
-    AUTO_FD int fd = is_allowed ? file_open(AT_FDCWD, path) : -EACCES;
+    bool is_listed = json_lists(call->request, "files", path);
+    AUTO_FD int fd = is_listed && call->open_listed  ? call->open_listed(path)
+                     : is_listed || is_include(path) ? file_open(AT_FDCWD, path)
+                                                     : -EACCES;
 
     return message_send(call->link, &(int){fd < 0 ? -fd : 0}, sizeof(int), &fd, fd >= 0) < 0
                ? -EPIPE

@@ -2,12 +2,14 @@
  * How root has postern-compiler read a text that it must not read itself. One process serves one
  * request, over a SOCK_SEQPACKET pair, and each packet begins with one of the bytes below.
  *
- * A request is a JSON object with an "op", which compiler/main.c lists, and some files. So is a
- * result, which has "error" and "code" if it is a failure. The compiler may have been taken over by
- * what it read, so root trusts no more of a result than that request's author could have asked for.
+ * A request is a JSON object with an "op", which compiler/operations.c lists, and some files. So is
+ * a result, which has "error" and "code" if it is a failure. The compiler may have been taken over
+ * by what it read, so root trusts no more of a result than that request's author could have asked
+ * for.
  */
 #pragma once
 
+#include "base/addr.h"
 #include "base/json.h"
 #include "base/launch.h"
 #include "base/message.h"
@@ -15,6 +17,15 @@
 #define COMPILER_PROGRAM "postern-compiler"
 #define COMPILER_SECONDS_MAX 30
 #define COMPILER_FILE_MAX (1U << 30)
+
+/* A request may list this among its files. It holds a struct interface for each of the host's. */
+#define COMPILER_INTERFACES "interfaces"
+
+/* The input "grants" has one of these for each granted name, and then its chain with a NUL. */
+struct listed_grant {
+    struct addr addr;
+    uint32_t expires_s, is_from_hosts;
+};
 
 enum compiler_packet {
     COMPILER_REQUEST = 'Q', /* from root; fds: the JSON, and then the inputs */
@@ -30,7 +41,8 @@ enum compiler_packet {
 struct compiler_call {
     int link;
     json_object *request;
-    size_t result_max; /* the bytes of JSON that root is willing to parse */
+    int (*open_listed)(const char *path); /* for those "files", in place of file_open(); or NULL */
+    size_t result_max;                    /* the bytes of JSON that root is willing to parse */
     bool is_taken;
     json_object *result;
     struct message_fds outputs;

@@ -41,19 +41,16 @@ static int control_connect(void)
     return take_fd(&fd);
 }
 
-static int send_request(int socket, json_object *request, int fd)
+static int send_all(int socket, const char *text, const struct message_fds *fds)
 {
-    const char *text = json_line(request);
     size_t text_len = strlen(text), len = sizeof(uint32_t) + text_len;
-
-    if (text_len > CONTROL_MESSAGE_MAX)
-        return -EMSGSIZE;
     AUTO_FREE char *frame = xcalloc(len + 1, 1);
 
     memcpy(frame, &(uint32_t){(uint32_t)text_len}, sizeof(uint32_t));
     memcpy(frame + sizeof(uint32_t), text, text_len + 1);
     for (size_t done = 0; done < len;) {
-        ssize_t sent = message_send(socket, frame + done, len - done, &fd, done == 0 && fd >= 0);
+        ssize_t sent =
+            message_send(socket, frame + done, len - done, fds->fd, done == 0 ? fds->count : 0);
 
         if (sent < 0)
             return (int)sent;
@@ -62,32 +59,73 @@ static int send_request(int socket, json_object *request, int fd)
     return 0;
 }
 
-static int receive_all(int socket, void *data, size_t len)
+static int send_request(int socket, json_object *request, int fd)
+{
+    AUTO_JSON json_object *message = json_new();
+    json_object *sent = json_set(message, "request", json_new());
+    const char *whole = json_line(request);
+    size_t len = strlen(whole);
+    bool is_long = len > CONTROL_INLINE_MAX;
+    AUTO_FD int file =
+        is_long && len <= CONTROL_MESSAGE_MAX ? file_in_memory(whole, len) : -EMSGSIZE;
+    struct message_fds fds = {{fd}, fd >= 0};
+
+    if (is_long && file < 0)
+        return file;
+    json_set_text(message, "version", POSTERN_VERSION);
+    json_object_object_foreach (request, key, value)
+        json_set(sent, key, json_object_get(value));
+    if (is_long) {
+        json_set_flag(message, "in_file", true);
+        spec_remove(SPEC_TEXTS, sent);
+        fds.fd[fds.count++] = file;
+    }
+    return send_all(socket, json_line(message), &fds);
+}
+
+static int receive_all(int socket, void *data, size_t len, int *file)
 {
     for (size_t done = 0; done < len;) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(socket, (char *)data + done, len - done));
+        AUTO(message_fds_close) struct message_fds fds = {0};
+        ssize_t got = message_receive(socket, (char *)data + done, len - done, &fds);
 
         if (got <= 0)
-            return got == 0 ? -ECONNRESET : errno == EAGAIN ? -ETIMEDOUT : -errno;
+            return got == 0 ? -ECONNRESET : got == -EAGAIN ? -ETIMEDOUT : (int)got;
+        if (fds.count > 0 && *file < 0)
+            *file = take_fd(&fds.fd[0]);
         done += (size_t)got;
     }
     return 0;
 }
 
+/* The file is a compiler's work, so it may set only what describes a policy. */
+static int add_from_file(json_object *reply, int file)
+{
+    static const char *const keys[] = {"rules",  "edits", "override",        "limits",        "plain",
+                                       "grants", "texts", "policy_warnings", "out_of_bounds", "bounds_changed"};
+    AUTO_FREE char *text = NULL;
+    size_t len = 0;
+    int err = file_read_fd(file, CONTROL_MESSAGE_MAX, &text, &len);
+    AUTO_JSON json_object *more = err ? NULL : json_parse(text, len);
+
+    json_copy_keys(reply, more, keys, COUNT(keys));
+    return err ?: more ? 0 : -EBADMSG;
+}
+
 static int receive_reply(int socket, json_object **reply)
 {
+    AUTO_FD int file = -1;
     uint32_t len = 0;
-    int err = receive_all(socket, &len, sizeof(len));
+    int err = receive_all(socket, &len, sizeof(len), &file);
 
     if (err || len > CONTROL_MESSAGE_MAX)
         return err ? err : -EMSGSIZE;
     AUTO_FREE char *text = xcalloc(len, 1);
 
-    err = receive_all(socket, text, len);
-    if (err)
+    if ((err = receive_all(socket, text, len, &file)))
         return err;
     *reply = json_parse(text, len);
-    return *reply ? 0 : -EBADMSG;
+    return !*reply ? -EBADMSG : file < 0 ? 0 : add_from_file(*reply, file);
 }
 
 static int explain_no_daemon(int err, struct error *error)
@@ -102,14 +140,17 @@ static int explain_no_daemon(int err, struct error *error)
     return fail_errno(error, err, "cannot connect to " PATH_CONTROL);
 }
 
-/* The daemon of version 0.1.0 gives only an exit status. */
-static int code_of(json_object *failure)
+/* A daemon of another version finds no request that it knows, and so has done nothing. */
+static int explain_failure(json_object *failure, struct error *error)
 {
     int64_t code = json_get_int(failure, "code", 0);
 
-    if (code > 0 && code <= INT16_MAX)
-        return (int)-code;
-    return json_get_int(failure, "status", 0) == STATUS_USAGE ? -EINVAL : -EIO;
+    if (!json_is_text(json_object_object_get(failure, "version"), POSTERN_VERSION))
+        return fail(error, -EPROTO,
+                    "the daemon is of another version than this program; run `systemctl restart "
+                    "postern`, or `postern daemon --replace`");
+    return fail(error, code > 0 && code <= INT16_MAX ? (int)-code : -EIO, "%s",
+                json_get_text(failure, "error"));
 }
 
 int control_call(json_object *request, int fd, json_object **reply, struct error *error)
@@ -131,7 +172,7 @@ int control_call(json_object *request, int fd, json_object **reply, struct error
         return -ECOMM;
     }
     if (json_get_text(answer, "error"))
-        err = fail(error, code_of(answer), "%s", json_get_text(answer, "error"));
+        err = explain_failure(answer, error);
     if (reply)
         *reply = TAKE(answer);
     return err;
@@ -224,26 +265,12 @@ static int explain_failed_start(int log, off_t start, struct error *error)
                 text_starts_with(said, "postern: ") ? said + strlen("postern: ") : said);
 }
 
-/* An older daemon would take a request, ignore what it does not know, and confine less. */
-static int check_version(struct error *error)
-{
-    AUTO_JSON json_object *request = control_request("config");
-    AUTO_JSON json_object *reply = NULL;
-    int err = control_call(request, -1, &reply, error);
-
-    if (!err && strverscmp(json_get_text(reply, "version") ?: "", POSTERN_VERSION) < 0)
-        return fail(error, -EPROTO,
-                    "the daemon is older than this program; run `systemctl restart postern`, or "
-                    "`postern daemon --replace`");
-    return err;
-}
-
 int control_start_daemon(struct error *error)
 {
     if (geteuid() != 0)
         return explain_no_daemon(-EACCES, error);
     if (control_daemon_runs())
-        return check_version(error);
+        return 0;
     int err = file_make_dirs(PATH_RUN, 0700);
 
     if (err || (err = file_make_dirs(PATH_LOG, 0700)))

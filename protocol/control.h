@@ -1,13 +1,18 @@
 /*
- * The control socket, from the client's side. A connection carries one request and one reply, each
- * a 32-bit length in host order and then a JSON object. docs/architecture.md lists the requests.
+ * The control socket, from the client's side. A connection carries one message and one reply, each
+ * a 32-bit length in host order and then a JSON object. The message is {"version", "request"}, and
+ * daemon/control/requests.c lists the requests.
+ *
+ * What is long goes beside these in a file, so that the daemon's loop need not read it: a whole
+ * request, of which the message then holds all but the policy's texts; or more keys of the reply.
  */
 #pragma once
 
 #include "protocol/spec.h"
 
-/* Before the "op" of an edit that is only to be checked. An older daemon would ignore a flag. */
+/* Before the "op" of an edit that is only to be checked. */
 #define CONTROL_TRY "try-"
+#define CONTROL_INLINE_MAX (16U << 10)
 #define CONTROL_MESSAGE_MAX (128U << 20)
 
 /* {"op": op} */
@@ -27,5 +32,5 @@ int control_call(json_object *request, int fd, json_object **reply, struct error
 int control_list(json_object **sandboxes, struct error *error);
 
 bool control_daemon_runs(void);
-/* Starts the daemon unless it runs, and waits until it answers. An older one is an error. */
+/* Starts the daemon unless it runs, and waits until it answers. */
 int control_start_daemon(struct error *error);

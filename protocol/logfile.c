@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <time.h>
 
 #include "base/addr.h"
 #include "base/file.h"
@@ -13,18 +12,22 @@ static const char *const verdicts[] = {
     [EVENT_DENY] = "deny", [EVENT_AUDIT] = "audit", [EVENT_USE] = "allow", [EVENT_FAIL] = "fail"};
 static const char *const guards[] = {[GUARD_PRIVATE] = "private", [GUARD_SPECIAL] = "special"};
 
+const char *logfile_time_of(struct timespec time, char text[LOGFILE_TIME_SIZE])
+{
+    struct tm parts;
+    size_t len = strftime(text, LOGFILE_TIME_SIZE, "%FT%T", gmtime_r(&time.tv_sec, &parts));
+
+    snprintf(text + len, LOGFILE_TIME_SIZE - len, ".%06ldZ", time.tv_nsec / 1000);
+    return text;
+}
+
 const char *logfile_time(uint64_t seconds_ago, char text[LOGFILE_TIME_SIZE])
 {
     struct timespec now;
-    struct tm parts;
 
     clock_gettime(CLOCK_REALTIME, &now);
     now.tv_sec = seconds_ago < (uint64_t)now.tv_sec ? now.tv_sec - (time_t)seconds_ago : 0;
-
-    size_t len = strftime(text, LOGFILE_TIME_SIZE, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-
-    snprintf(text + len, LOGFILE_TIME_SIZE - len, ".%06ldZ", now.tv_nsec / 1000);
-    return text;
+    return logfile_time_of(now, text);
 }
 
 const char *logfile_run(uint64_t cgroup_id, char text[LOGFILE_RUN_SIZE])

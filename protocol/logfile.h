@@ -1,8 +1,10 @@
 /*
- * The files of the event log, which the daemon writes and `postern` reads. Each is JSON lines, in
+ * The files of the event log, which the recorder writes and `postern` reads. Each is JSON lines, in
  * the format of docs/operating.md.
  */
 #pragma once
+
+#include <time.h>
 
 #include "base/json.h"
 #include "base/paths.h"
@@ -11,13 +13,21 @@
 #define LOGFILE_FORMAT 1
 
 /* NAME.jsonl and the older NAME.old: every refusal, over all runs of that name. */
-#define PATH_EVENTS PATH_LOG "/events"
+#define LOGFILE_EVENTS "events"
+#define PATH_EVENTS PATH_LOG "/" LOGFILE_EVENTS
 /* NAME.jsonl: the latest run's start, then each different thing that it did, once. */
-#define PATH_RUNS PATH_LOG "/runs"
+#define LOGFILE_RUNS "runs"
+#define PATH_RUNS PATH_LOG "/" LOGFILE_RUNS
 /* NAME@RUN.json: one object, with what that run has exchanged so far. It is replaced whole. */
-#define PATH_TRAFFIC PATH_LOG "/traffic"
+#define LOGFILE_TRAFFIC "traffic"
+#define PATH_TRAFFIC PATH_LOG "/" LOGFILE_TRAFFIC
 /* NAME.jsonl and NAME.old: who attached, edited or detached it. */
-#define PATH_CHANGES PATH_LOG "/changes"
+#define LOGFILE_CHANGES "changes"
+#define PATH_CHANGES PATH_LOG "/" LOGFILE_CHANGES
+/* A pattern for GLOB_BRACE, within PATH_LOG. */
+#define LOGFILE_ALL                                                                                \
+    "{" LOGFILE_EVENTS "," LOGFILE_RUNS "," LOGFILE_TRAFFIC "," LOGFILE_CHANGES "}/*"
+#define LOGFILE_MODE 0644 /* their directories keep others out, so that no file needs a group */
 #define LOGFILE_REST "(others)" /* the name of the row for all that found no room */
 #define LOGFILE_CURRENT ".jsonl"
 #define LOGFILE_OLD ".old"
@@ -28,6 +38,7 @@
 #define LOGFILE_RUN_SIZE 32
 
 /* In UTC and of fixed width, so that times compare as text. */
+const char *logfile_time_of(struct timespec time, char text[LOGFILE_TIME_SIZE]);
 const char *logfile_time(uint64_t seconds_ago, char text[LOGFILE_TIME_SIZE]);
 /* Names one run of a sandbox. Its cgroup id would not do, since those repeat after a reboot. */
 const char *logfile_run(uint64_t cgroup_id, char text[LOGFILE_RUN_SIZE]);

@@ -11,12 +11,9 @@
 #define RECORD_FORMAT 1
 #define LOCK_FILE PATH_RUN "/attach.lock"
 
-static const struct {
-    const char *directory;
-    enum spec_part part;
-} shelves[] = {
-    [SHELF_ATTACHED] = {PATH_ATTACHED, SPEC_RECORD},
-    [SHELF_KEPT] = {PATH_KEPT, SPEC_KEPT},
+static const char *const directories[] = {
+    [SHELF_ATTACHED] = PATH_ATTACHED,
+    [SHELF_KEPT] = PATH_KEPT,
 };
 
 static int is_record(const struct dirent *entry)
@@ -27,7 +24,7 @@ static int is_record(const struct dirent *entry)
 int records_scan(enum shelf shelf, struct texts *ids)
 {
     AUTO_FREE struct dirent **entries = NULL;
-    int count = scandir(shelves[shelf].directory, &entries, is_record, alphasort);
+    int count = scandir(directories[shelf], &entries, is_record, alphasort);
 
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
@@ -63,7 +60,7 @@ int record_lock(const char *id, struct error *error)
 
 static char *path_of(enum shelf shelf, const char *id)
 {
-    return sandbox_name_is_valid(id) ? xasprintf("%s/%s" SUFFIX, shelves[shelf].directory, id)
+    return sandbox_name_is_valid(id) ? xasprintf("%s/%s" SUFFIX, directories[shelf], id)
                                      : xstrdup("");
 }
 
@@ -81,36 +78,54 @@ bool record_is_gone(enum shelf shelf, const char *id)
     return access(path, F_OK) < 0 && errno == ENOENT;
 }
 
-int record_read(enum shelf shelf, const char *id, struct spec *spec, struct error *error)
+int record_load(enum shelf shelf, const char *id, json_object **record, struct error *error)
 {
     AUTO_FREE char *path = path_of(shelf, id);
-    AUTO_JSON json_object *record = NULL;
-    int err = json_read_file(path, CONTROL_MESSAGE_MAX, &record);
+    AUTO_JSON json_object *read = NULL;
+    int err = json_read_file(path, CONTROL_MESSAGE_MAX, &read);
 
-    if (err && err != -EBADMSG)
+    if (err == -EBADMSG || (!err && !json_object_is_type(read, json_type_object)))
+        return fail(error, -EBADMSG, "%s is damaged", path);
+    if (err)
         return fail_errno(error, err, "cannot read %s", path);
     /* Version 0.1.0 wrote no format. */
-    if (json_get_int(record, "format", RECORD_FORMAT) != RECORD_FORMAT)
+    if (json_get_int(read, "format", RECORD_FORMAT) != RECORD_FORMAT)
         return fail(error, -EPROTO, "%s is from a newer version of Postern", path);
-    if (spec_read(spec, shelves[shelf].part, record, error) == 0)
-        return 0;
+    *record = TAKE(read);
+    return 0;
+}
+
+int record_store(enum shelf shelf, const char *id, json_object *record, struct error *error)
+{
+    AUTO_FREE char *path = path_of(shelf, id);
+    int err = *path ? file_make_dirs(directories[shelf], 0700) : -EINVAL;
+
+    json_set_int(record, "format", RECORD_FORMAT);
+    const char *text = json_line(record);
+
+    /* After a crash, a lost edit would widen, and a lost record leave a container unconfined. */
+    if (err || (err = file_replace_durably(path, text, strlen(text), 0600)))
+        return fail_errno(error, err, "cannot write %s", *path ? path : directories[shelf]);
+    return 0;
+}
+
+int record_read(enum shelf shelf, const char *id, struct spec *spec, struct error *error)
+{
+    AUTO_JSON json_object *record = NULL;
+    AUTO_FREE char *path = path_of(shelf, id);
+    int err = record_load(shelf, id, &record, error);
+
+    if (err || spec_read(spec, SPEC_RECORD, record, error) == 0)
+        return err;
     spec_free(spec);
     return fail(error, -EBADMSG, "%s is damaged: %s", path, error->text);
 }
 
 int record_write(enum shelf shelf, const char *id, const struct spec *spec, struct error *error)
 {
-    AUTO_FREE char *path = path_of(shelf, id);
-    AUTO_JSON json_object *record = json_new();
+    AUTO_JSON json_object *record = spec_write(spec, SPEC_RECORD, json_new());
 
-    json_set_int(record, "format", RECORD_FORMAT);
-    const char *text = json_line(spec_write(spec, shelves[shelf].part, record));
-    int err = *path ? file_make_dirs(shelves[shelf].directory, 0700) : -EINVAL;
-
-    /* After a crash, a lost edit would widen, and a lost record leave a container unconfined. */
-    if (err || (err = file_replace_durably(path, text, strlen(text), 0600)))
-        return fail_errno(error, err, "cannot write %s", *path ? path : shelves[shelf].directory);
-    return 0;
+    return record_store(shelf, id, record, error);
 }
 
 int record_remove(enum shelf shelf, const char *id, struct error *error)

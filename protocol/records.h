@@ -5,7 +5,7 @@
 
 enum shelf {
     SHELF_ATTACHED, /* SPEC_RECORD: it is to be attached again when it restarts */
-    SHELF_KEPT,     /* SPEC_KEPT: the edits that it then gets back */
+    SHELF_KEPT,     /* the edits that it then gets back */
 };
 
 /* The containers' ids. */
@@ -19,7 +19,10 @@ int record_lock(const char *id, struct error *error);
 bool record_exists(enum shelf shelf, const char *id);
 /* Neither holds for one that cannot be looked at. */
 bool record_is_gone(enum shelf shelf, const char *id);
-/* -ENOENT if there is none. A failure leaves `spec` empty. */
+/* -ENOENT if there is none. */
+int record_load(enum shelf shelf, const char *id, json_object **record, struct error *error);
+int record_store(enum shelf shelf, const char *id, json_object *record, struct error *error);
+/* The same two for SPEC_RECORD. A failure leaves `spec` empty. */
 int record_read(enum shelf shelf, const char *id, struct spec *spec, struct error *error);
 int record_write(enum shelf shelf, const char *id, const struct spec *spec, struct error *error);
 /* Succeeds if there was none. */

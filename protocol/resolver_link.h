@@ -8,9 +8,10 @@
 #include "base/addr.h"
 #include "base/config.h"
 #include "base/launch.h"
+#include "base/servers.h"
 #include "protocol/event.h"
 
-#define LINK_UPSTREAMS_MAX 8
+#define LINK_UPSTREAMS_MAX SERVERS_MAX
 #define LINK_SOCKETS_MAX 5 /* for each sandbox */
 
 enum link_type {
@@ -19,13 +20,12 @@ enum link_type {
     LINK_START = 1,      /* first. `limits`; fds: grants map, names map, the counters' memfd */
     LINK_UPSTREAMS,      /* `upstreams`, which may be none */
     LINK_HOST_ADDRESSES, /* fd: a memfd of `struct addr`, the host's own */
-    LINK_ADD,      /* `sandbox`, `slot`, `route`; fds: policy memfd, UDP and TCP on IPv4, then on
-                      IPv6 if the host has it, which are bound, listening and non-blocking.
-                      Last, if it has an engine, a UDP socket in its network namespace */
-    LINK_KEEP,     /* `sandbox` is enforced but not served: leave its grants alone */
+    LINK_ADD,  /* `sandbox`, `slot`, `route`; fds: the compiled policy, UDP and TCP on IPv4, then on
+                  IPv6 if the host has it, which are bound, listening and non-blocking.
+                  Last, if it has an engine, a UDP socket in its network namespace */
+    LINK_KEEP, /* `sandbox` is enforced but not served: leave its grants alone */
     LINK_RESTORED, /* every sandbox from before has been named: other grants are orphans */
-    LINK_POLICY,   /* `sandbox`; fd: a memfd of policy text, complete in itself */
-    LINK_PREPARE,  /* as LINK_POLICY, with no sandbox: read it bit by bit, between queries */
+    LINK_POLICY,   /* `sandbox`, `policy`; fd: the compiled policy */
     LINK_REMOVE,   /* `sandbox`: close its sockets and delete its grants */
     LINK_PRIME,    /* `sandbox`; fd: a memfd of `struct addr`, the peers of connections older
                       than the attach. Look up its exact names; grant only those peers */
@@ -60,7 +60,6 @@ struct link_message {
             uint32_t slot; /* in `struct dns_counters`, below limits.max_sandboxes */
             uint32_t events_per_second;
             uint64_t policy; /* the same number only for the same policy */
-            bool is_bounded; /* the policy's, which its text does not hold; in LINK_POLICY too */
             struct dns_route route;
         };
         struct log_event event;

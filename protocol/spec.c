@@ -44,8 +44,9 @@ struct list ARRAY(char);
 #define NETWORK (FOUND | SPEC_NETWORK)
 #define LABELS (FOUND | SPEC_LABELS)
 #define WEAKNESS (FOUND | SPEC_WEAKNESS)
-#define EDITED (SPEC_STATE | SPEC_KEPT)
-#define SOURCED (ALL & ~(SPEC_NETWORK | SPEC_LABELS | SPEC_WEAKNESS))
+#define SETTLED (SPEC_STATE | SPEC_FACTS | SPEC_SETTLED)
+#define LIFELONG (SPEC_STATE | SPEC_LIFELONG)
+#define SOURCED (GIVEN | SETTLED | SPEC_SOURCES)
 #define AT(member) offsetof(struct spec, member)
 
 /* clang-format off */
@@ -62,12 +63,6 @@ static const struct field host_fields[] = {
     {"address", ADDRESS, offsetof(struct host, addr), ALL, ALL, 0, NULL},
     {"engines", FLAG,    offsetof(struct host, is_engines), ALL, 0, 0, NULL},
     {"barred",  FLAG,    offsetof(struct host, is_barred), ALL, 0, 0, NULL},
-    {0},
-};
-static const struct field addition_fields[] = {
-    {"entry",       TEXT, offsetof(struct addition, entry),       ALL, ALL, 0, NULL},
-    {"deadline_ns", ID,   offsetof(struct addition, deadline_ns), ALL, 0,   0, NULL},
-    {"kept",        FLAG, offsetof(struct addition, is_kept),     ALL, 0,   0, NULL},
     {0},
 };
 static const struct field spending_fields[] = {
@@ -99,64 +94,58 @@ static const struct field loan_fields[] = {
 static const struct field text_fields[] = {{"", TEXT, 0, ALL, ALL, 0, NULL}, {0}};
 
 static const struct field spec_fields[] = {
-    /* key           type    member             in parts              needed in */
-    {"name",         TEXT,   AT(name),          FOUND | SPEC_RECORD,  SPEC_STATE,  0, NULL},
-    {"kind",         KIND,   AT(kind),          FOUND,                SPEC_STATE,  0, NULL},
-    {"container_id", TEXT,   AT(container_id),  FOUND,                0,           0, NULL},
-    {"life_id",      TEXT,   AT(life_id),       FOUND,                0,           0, NULL},
-    {"namespace",    TEXT,   AT(pod_namespace), FOUND,                0,           0, NULL},
-    {"socket",       TEXT,   AT(engine_socket), SPEC_RECORD,          SPEC_RECORD, 0, NULL},
-    {"cgroup_id",    ID,     AT(cgroup_id),     SPEC_REQUEST,         0,           0, NULL},
-    {"fresh",        FLAG,   AT(is_fresh),      SPEC_REQUEST,         0,           0, NULL},
-    {"again",        FLAG,   AT(is_again),      SPEC_REQUEST,         0,           0, NULL},
-    {"lost",         FLAG,   AT(is_lost),       SPEC_REQUEST,         0,           0, NULL},
-    {"home",         TEXT,   AT(home),          FOUND | SPEC_KEPT,    0,           0, NULL},
-    {"netns_path",   TEXT,   AT(netns_path),    FOUND,                0,           0, NULL},
-    {"info",         TEXT,   AT(info),          FOUND,                0,           0, NULL},
-    {"hides_info",   FLAG,   AT(hides_info),    FOUND,                0,           0, NULL},
-    {"trusts",       FLAG,   AT(trusts_broker), FOUND,                0,           0, NULL},
-    {"certificates", LIST,   AT(certificates),  SPEC_REQUEST,         0,           sizeof(char *), text_fields},
-    {"loans",        LIST,   AT(loans),         FOUND,                0,           sizeof(struct loan), loan_fields},
-    {"image",        TEXT,   AT(image),         LABELS,               0,           0, NULL},
-    {"labels",       LIST,   AT(labels),        LABELS,               0,           sizeof(struct label), label_fields},
-    {"lacks_labels", FLAG,   AT(lacks_labels),  LABELS,               0,           0, NULL},
-    {"engine_dns",   TEXT,   AT(engine_dns),    NETWORK,              0,           0, NULL},
-    {"nameservers",  TEXT,   AT(nameservers),   NETWORK,              0,           0, NULL},
-    {"engines_servers", FLAG, AT(has_engines_servers), NETWORK,       0,           0, NULL},
-    {"search",       TEXT,   AT(search),        NETWORK,              0,           0, NULL},
-    {"own_domain",   TEXT,   AT(own_domain),    NETWORK,              0,           0, NULL},
-    {"hosts",        LIST,   AT(hosts),         NETWORK,              0,           sizeof(struct host), host_fields},
-    {"weak",         LIST,   AT(weak),          WEAKNESS,             0,           sizeof(char *), text_fields},
-    {"raw",          NUMBER, AT(raw),           WEAKNESS,             0,           RAW_HELD, NULL},
-    {"consent",      NUMBER, AT(consent),       SPEC_REQUEST | SPEC_RECORD, 0,     CONSENT_GIVEN, NULL},
-    {"knows_writes", FLAG,   AT(knows_writes),  FOUND,                0,           0, NULL},
-    {"binds",        LIST,   AT(binds),         FOUND,                0,           sizeof(struct bind), bind_fields},
-    {"uid",          NUMBER, AT(uid),           FOUND,                0,           UINT32_MAX, NULL},
-    {"sources",      LIST,   AT(sources),       SOURCED,               0,           sizeof(struct source), source_fields},
-    {"policy",       TEXT,   AT(policy),        GIVEN | EDITED,       SPEC_STATE,  0, NULL},
-    {"offered",      TEXT,   AT(offered),       SPEC_REQUEST,         0,           0, NULL},
-    {"policy_bytes", NUMBER, AT(policy_bytes),  GIVEN,                0,           INT64_MAX, NULL},
-    {"doubts",       TEXT,   AT(warnings),      GIVEN | SPEC_STATE,   0,           0, NULL},
-    {"own_policy",   TEXT,   AT(own_policy),    FOUND,                0,           0, NULL},
-    {"own_sources",  LIST,   AT(own_sources),   SPEC_STATE,           0,           sizeof(struct source), source_fields},
-    {"kept",         FLAG,   AT(is_kept),       EDITED,               0,           0, NULL},
-    {"cut",          FLAG,   AT(is_cut),        SPEC_STATE,           0,           0, NULL},
-    {"removed",      TEXT,   AT(removed),       EDITED,               EDITED,      0, NULL},
-    {"added",        LIST,   AT(added),         EDITED,               EDITED,      sizeof(struct addition), addition_fields},
-    {"spent",        LIST,   AT(spent),         EDITED,               0,           sizeof(struct spending), spending_fields},
-    {"bounds",       TEXT,   AT(bounds),        SPEC_STATE,           SPEC_STATE,  0, NULL},
-    {"bounded",      FLAG,   AT(is_bounded),    SPEC_STATE,           0,           0, NULL},
-    {"searchable",   TEXT,   AT(search_bounds), SPEC_STATE,           0,           0, NULL},
-    {"barred",       TEXT,   AT(barred_servers), SPEC_STATE,          0,           0, NULL},
-    {"uplinks",      FLAG,   AT(has_uplinks),   SPEC_STATE,           0,           0, NULL},
-    {"started",      NUMBER, AT(started),       SPEC_STATE,           0,           INT64_MAX, NULL},
-    {"epoch",        NUMBER, AT(epoch),         SPEC_STATE,           SPEC_STATE,  UINT32_MAX, NULL},
-    {"netns_cookie", ID,     AT(netns_cookie),  SPEC_STATE,           SPEC_STATE,  0, NULL},
-    {"own_netns",    FLAG,   AT(own_netns),     SPEC_STATE,           0,           0, NULL},
-    {"dns_port",     NUMBER, AT(dns_port),      SPEC_STATE,           0,           UINT16_MAX, NULL},
-    {"broker_port",  NUMBER, AT(broker_port),   SPEC_STATE,           0,           UINT16_MAX, NULL},
-    {"ca",           TEXT,   AT(ca),            EDITED,               0,           0, NULL},
-    {"ca_key",       TEXT,   AT(ca_key),        EDITED,               0,           0, NULL},
+    /* key              type    member                   in parts                    needed in */
+    {"name",            TEXT,   AT(name),                FOUND | SPEC_RECORD,        SPEC_STATE, 0, NULL},
+    {"kind",            KIND,   AT(kind),                FOUND | SPEC_FACTS,         SPEC_STATE | SPEC_FACTS, 0, NULL},
+    {"container_id",    TEXT,   AT(container_id),        FOUND,                      0, 0, NULL},
+    {"life_id",         TEXT,   AT(life_id),             FOUND,                      0, 0, NULL},
+    {"namespace",       TEXT,   AT(pod_namespace),       FOUND | SPEC_FACTS,         0, 0, NULL},
+    {"socket",          TEXT,   AT(engine_socket),       SPEC_RECORD,                SPEC_RECORD, 0, NULL},
+    {"cgroup_id",       ID,     AT(cgroup_id),           SPEC_REQUEST,               0, 0, NULL},
+    {"fresh",           FLAG,   AT(is_fresh),            SPEC_REQUEST,               0, 0, NULL},
+    {"again",           FLAG,   AT(is_again),            SPEC_REQUEST | SPEC_FACTS,  0, 0, NULL},
+    {"lost",            FLAG,   AT(is_lost),             SPEC_REQUEST | SPEC_FACTS,  0, 0, NULL},
+    {"home",            TEXT,   AT(home),                FOUND,                      0, 0, NULL},
+    {"netns_path",      TEXT,   AT(netns_path),          FOUND,                      0, 0, NULL},
+    {"info",            TEXT,   AT(info),                FOUND,                      0, 0, NULL},
+    {"hides_info",      FLAG,   AT(hides_info),          FOUND,                      0, 0, NULL},
+    {"trusts",          FLAG,   AT(trusts_broker),       FOUND,                      0, 0, NULL},
+    {"certificates",    LIST,   AT(certificates),        SPEC_REQUEST,               0, sizeof(char *), text_fields},
+    {"loans",           LIST,   AT(loans),               FOUND | SPEC_FACTS,         0, sizeof(struct loan), loan_fields},
+    {"image",           TEXT,   AT(image),               LABELS,                     0, 0, NULL},
+    {"labels",          LIST,   AT(labels),              LABELS,                     0, sizeof(struct label), label_fields},
+    {"lacks_labels",    FLAG,   AT(lacks_labels),        LABELS,                     0, 0, NULL},
+    {"engine_dns",      TEXT,   AT(engine_dns),          NETWORK,                    0, 0, NULL},
+    {"nameservers",     TEXT,   AT(nameservers),         NETWORK | SPEC_FACTS,       0, 0, NULL},
+    {"engines_servers", FLAG,   AT(has_engines_servers), NETWORK | SPEC_FACTS,       0, 0, NULL},
+    {"search",          TEXT,   AT(search),              NETWORK | SPEC_FACTS,       0, 0, NULL},
+    {"own_domain",      TEXT,   AT(own_domain),          NETWORK | SETTLED,          0, 0, NULL},
+    {"hosts",           LIST,   AT(hosts),               NETWORK | SETTLED,          0, sizeof(struct host), host_fields},
+    {"weak",            LIST,   AT(weak),                WEAKNESS | SPEC_FACTS,      0, sizeof(char *), text_fields},
+    {"raw",             NUMBER, AT(raw),                 WEAKNESS,                   0, RAW_HELD, NULL},
+    {"consent",         NUMBER, AT(consent),             SPEC_REQUEST | SPEC_RECORD, 0, CONSENT_GIVEN, NULL},
+    {"knows_writes",    FLAG,   AT(knows_writes),        FOUND,                      0, 0, NULL},
+    {"binds",           LIST,   AT(binds),               FOUND,                      0, sizeof(struct bind), bind_fields},
+    {"uid",             NUMBER, AT(uid),                 FOUND,                      0, UINT32_MAX, NULL},
+    {"sources",         LIST,   AT(sources),             SOURCED,                    0, sizeof(struct source), source_fields},
+    {"policy",          TEXT,   AT(policy),              GIVEN | SPEC_TEXTS,         0, 0, NULL},
+    {"offered",         TEXT,   AT(offered),             SPEC_REQUEST | SPEC_TEXTS,  0, 0, NULL},
+    {"policy_bytes",    NUMBER, AT(policy_bytes),        GIVEN | SPEC_TEXTS,         0, INT64_MAX, NULL},
+    {"doubts",          TEXT,   AT(warnings),            GIVEN | SPEC_TEXTS,         0, 0, NULL},
+    {"own_policy",      TEXT,   AT(own_policy),          SPEC_REQUEST | SPEC_TEXTS,  0, 0, NULL},
+    {"own_sources",     LIST,   AT(own_sources),         SETTLED,                    0, sizeof(struct source), source_fields},
+    {"updated",         FLAG,   AT(is_updated),          SETTLED,                    0, 0, NULL},
+    {"spent",           LIST,   AT(spent),               LIFELONG,                   0, sizeof(struct spending), spending_fields},
+    {"barred",          TEXT,   AT(barred_servers),      SETTLED,                    0, 0, NULL},
+    {"uplinks",         FLAG,   AT(has_uplinks),         SPEC_STATE | SPEC_FACTS,    0, 0, NULL},
+    {"started",         NUMBER, AT(started),             SPEC_STATE,                 0, INT64_MAX, NULL},
+    {"epoch",           NUMBER, AT(epoch),               SPEC_STATE,                 SPEC_STATE, UINT32_MAX, NULL},
+    {"netns_cookie",    ID,     AT(netns_cookie),        SPEC_STATE,                 SPEC_STATE, 0, NULL},
+    {"own_netns",       FLAG,   AT(own_netns),           SPEC_STATE | SPEC_FACTS,    0, 0, NULL},
+    {"dns_port",        NUMBER, AT(dns_port),            SPEC_STATE,                 0, UINT16_MAX, NULL},
+    {"broker_port",     NUMBER, AT(broker_port),         SPEC_STATE | SPEC_FACTS,    0, UINT16_MAX, NULL},
+    {"ca",              TEXT,   AT(ca),                  LIFELONG,                   0, 0, NULL},
+    {"ca_key",          TEXT,   AT(ca_key),              LIFELONG,                   0, 0, NULL},
     {0},
 };
 /* clang-format on */
@@ -183,31 +172,79 @@ static struct list list_at(const void *value)
     return list;
 }
 
-/* A list's items hold no list, so nothing below goes more than one level down. */
+static const size_t sizes[] = {
+    [TEXT] = sizeof(char *),      [FLAG] = sizeof(bool),           [NUMBER] = sizeof(uint64_t),
+    [ID] = sizeof(uint64_t),      [ADDRESS] = sizeof(struct addr), [KIND] = sizeof(void *),
+    [LIST] = sizeof(struct list),
+};
 
-static void clear_field(const struct field *field, void *value)
+/* A list's items hold no list, so nothing goes more than one level down. */
+static void each_text(const struct field *field, void *value, void (*visit)(void *text))
 {
-    static const size_t sizes[] = {
-        [TEXT] = sizeof(char *),      [FLAG] = sizeof(bool),           [NUMBER] = sizeof(uint64_t),
-        [ID] = sizeof(uint64_t),      [ADDRESS] = sizeof(struct addr), [KIND] = sizeof(void *),
-        [LIST] = sizeof(struct list),
-    };
     struct list list = field->type == LIST ? list_at(value) : (struct list){0};
 
     for (size_t i = 0; i < list.count; i++)
         for (const struct field *member = field->items; member->key; member++)
             if (member->type == TEXT)
-                free_at(list.at + i * field->max + member->offset);
-    free(list.at);
+                visit(list.at + i * field->max + member->offset);
     if (field->type == TEXT)
-        free_at(value);
+        visit(value);
+}
+
+static void clear_field(const struct field *field, void *value)
+{
+    each_text(field, value, free_at);
+    if (field->type == LIST)
+        free(list_at(value).at);
     memset(value, 0, sizes[field->type]);
+}
+
+static void duplicate_at(void *place)
+{
+    char **text = place;
+
+    *text = *text ? xstrdup(*text) : NULL;
+}
+
+void spec_copy(struct spec *to, const struct spec *from, enum spec_part part)
+{
+    EACH_FIELD (field, spec_fields, part) {
+        char *value = (char *)to + field->offset;
+
+        clear_field(field, value);
+        memcpy(value, (const char *)from + field->offset, sizes[field->type]);
+        if (field->type == LIST) {
+            struct list list = list_at(value), copy = {0};
+
+            for (; copy.count < list.count; copy.count++) {
+                copy.at = array_grow(copy.at, copy.count, field->max);
+                memcpy(copy.at + copy.count * field->max, list.at + copy.count * field->max,
+                       field->max);
+            }
+            memcpy(value, &copy, sizeof(copy));
+        }
+        each_text(field, value, duplicate_at);
+    }
 }
 
 void spec_free(struct spec *spec)
 {
     EACH_FIELD (field, spec_fields, ALL)
         clear_field(field, (char *)spec + field->offset);
+}
+
+void sources_add_files(struct sources *to, const struct sources *from)
+{
+    ARRAY_EACH (source, from) {
+        struct source copy = {0};
+
+        if (!source->file)
+            continue;
+        spec_set(&copy.file, source->file);
+        spec_set(&copy.within, source->within);
+        spec_set(&copy.pin, source->pin);
+        ARRAY_ADD(to, copy);
+    }
 }
 
 bool loans_add(struct loans *loans, const struct loan *loan)
@@ -367,9 +404,7 @@ static bool read_list(const struct field *field, json_object *json, void *value)
     return is_sound;
 }
 
-/* Returns the key that is amiss, or NULL. */
-static const char *read_fields(struct spec *spec, unsigned part, unsigned needs,
-                               json_object *object)
+int spec_read(struct spec *spec, enum spec_part part, json_object *object, struct error *error)
 {
     EACH_FIELD (field, spec_fields, part) {
         char *at = (char *)spec + field->offset;
@@ -377,26 +412,23 @@ static const char *read_fields(struct spec *spec, unsigned part, unsigned needs,
 
         json_object_object_get_ex(object, field->key, &json);
         clear_field(field, at);
-        if (!json ? field->needed_in & needs
+        if (!json ? field->needed_in & part
                   : !(field->type == LIST ? read_list : read_value)(field, json, at))
-            return field->key;
+            return fail(error, -EBADMSG, "its \"%s\" is missing or malformed", field->key);
     }
-    return NULL;
+    return 0;
 }
 
-int spec_read(struct spec *spec, enum spec_part part, json_object *object, struct error *error)
+void spec_remove(enum spec_part part, json_object *object)
 {
-    const char *amiss = read_fields(spec, part, part, object);
-
-    return amiss ? fail(error, -EBADMSG, "its \"%s\" is missing or malformed", amiss) : 0;
+    EACH_FIELD (field, spec_fields, part)
+        json_object_object_del(object, field->key);
 }
 
-void spec_copy(struct spec *to, const struct spec *from, enum spec_part part)
+bool spec_has_server_inside(const struct spec *spec, const struct endpoint *server)
 {
-    AUTO_JSON json_object *object = spec_write(from, part, json_new());
-
-    if (read_fields(to, part, 0, object))
-        abort(); /* what was written always reads */
+    return spec->own_netns && !spec->kind->is_of_pod && addr_is_loopback(&server->addr) &&
+           !addr_is_docker_dns(&server->addr);
 }
 
 bool sandbox_name_is_valid(const char *name)

@@ -50,15 +50,6 @@ struct source {
 
 struct sources ARRAY(struct source);
 
-/* An entry that `postern allow` added. */
-struct addition {
-    char *entry;
-    uint64_t deadline_ns; /* boot_ns(), or 0 */
-    bool is_kept;         /* through restarts of the container, though it widens */
-};
-
-struct additions ARRAY(struct addition);
-
 /* How much of an upload limit has been used. */
 struct spending {
     uint64_t limit; /* its id */
@@ -102,12 +93,15 @@ enum consent {
 
 /* Zeroed, it is empty. It owns all that it points to but the kind; a text may be NULL. */
 struct spec {
-    /* The policy as it was given. */
+    /* The policy as it was given. The daemon keeps where it came from, and passes the texts on. */
     struct sources sources;
     char *policy;          /* their normal form */
     uint64_t policy_bytes; /* their size, with includes */
     char *warnings;        /* on their doubtful lines, a line each */
     char *offered;         /* in place of `policy`, if an image may have written it */
+    bool is_updated;       /* those are an `update`'s, and the next two what it was attached with */
+    struct sources own_sources;
+    char *own_policy;
 
     /* What whoever attaches it finds out. */
     const struct kind *kind;
@@ -144,19 +138,10 @@ struct spec {
     struct binds binds;
     uint64_t uid;
 
-    /* What the daemon adds. daemon/sandbox/compose.h says how these make the policy. */
-    char *own_policy; /* what it was attached with, while an `update` stands in `policy` */
-    struct sources own_sources;
-    bool is_kept; /* that update lasts whole, through restarts of the container */
-    bool is_cut;  /* it is from before a restart, and holds only as far as `own_policy` allows */
-    char *removed;
-    struct additions added;
+    /* What the daemon adds. */
     struct spendings spent; /* when that was last stored; the kernel has the present counts */
-    char *bounds;
-    bool is_bounded;
-    char *search_bounds; /* the expansions of short names that a ceiling covers; NULL without one */
-    char *barred_servers; /* those of `nameservers` that a ceiling keeps from being asked */
-    bool has_uplinks;     /* `nameservers` are the host's own, from behind systemd-resolved */
+    char *barred_servers;   /* those of `nameservers` that a ceiling keeps from being asked */
+    bool has_uplinks;       /* `nameservers` are the host's own, from behind systemd-resolved */
 
     uint64_t started; /* in seconds since 1970 */
     uint64_t epoch, netns_cookie, dns_port, broker_port;
@@ -169,12 +154,15 @@ enum spec_part {
     SPEC_SOURCES = 1 << 0,  /* what `show` tells `reload` */
     SPEC_POLICY = 1 << 1,   /* what `update` replaces */
     SPEC_REQUEST = 1 << 2,  /* on the control socket, and in a bundle until its hook has run */
-    SPEC_STATE = 1 << 3,    /* what a restart of the daemon needs */
+    SPEC_STATE = 1 << 3,    /* what a restart of the daemon needs, beside the compiler's files */
     SPEC_RECORD = 1 << 4,   /* what a restart of an attached container needs */
-    SPEC_KEPT = 1 << 5,     /* the edits that last through restarts of a container */
+    SPEC_LIFELONG = 1 << 5, /* what a container keeps through restarts, though it is no edit */
     SPEC_NETWORK = 1 << 6,  /* what an engine may write only between `create` and `start` */
     SPEC_LABELS = 1 << 7,   /* what some tell only once it runs */
     SPEC_WEAKNESS = 1 << 8, /* what is found out anew of an attached container */
+    SPEC_TEXTS = 1 << 9,    /* what of a request the daemon leaves unread */
+    SPEC_FACTS = 1 << 10,   /* what the compiler is told */
+    SPEC_SETTLED = 1 << 11, /* what of that it may change */
 };
 
 void spec_free(struct spec *spec);
@@ -187,15 +175,22 @@ json_object *spec_write(const struct spec *spec, enum spec_part part, json_objec
  * wrong type or range, or if one that the part needs is missing; then only spec_free() may follow.
  */
 int spec_read(struct spec *spec, enum spec_part part, json_object *object, struct error *error);
+/* Takes a part's keys out of an object. */
+void spec_remove(enum spec_part part, json_object *object);
 /* Replaces a part's fields with copies. */
 void spec_copy(struct spec *to, const struct spec *from, enum spec_part part);
 /* Frees a field's text, and gives it a copy of `text`, which may be NULL. */
 void spec_set(char **field, const char *text);
 
+/* Adds copies of those that are files. */
+void sources_add_files(struct sources *to, const struct sources *from);
 /* Adds a copy, unless it has that placeholder. Returns whether it did. */
 bool loans_add(struct loans *loans, const struct loan *loan);
 /* Adds a copy. */
 void binds_add(struct binds *binds, struct bind bind);
 void binds_free(struct binds *binds);
+
+/* Whether a nameserver is on a container's own loopback, to which Docker's DNS would forward. */
+bool spec_has_server_inside(const struct spec *spec, const struct endpoint *server);
 
 bool sandbox_name_is_valid(const char *name);

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/file.h"
+#include "policies/packed.h"
 #include "resolver/grants/maps.h"
 #include "resolver/grants/restore.h"
 #include "resolver/serve/descriptors.h"
@@ -47,25 +48,21 @@ static int read_memfd(const struct message_fds *fds, char **text, size_t *len)
     return file_read_fd(fds->fd[0], MEMFD_SIZE_MAX, text, len);
 }
 
-static int add_policy(const struct link_message *message, const struct message_fds *fds,
-                      uint32_t serial)
-{
-    char *text = NULL;
-    int err = read_memfd(fds, &text, NULL);
-
-    if (!err)
-        policies_add(message->policy, text, message->is_bounded, serial);
-    return err;
-}
-
+/* A policy that does not load leaves its sandboxes with none, and the others served. */
 static int set_policy(struct sandbox *sandbox, const struct link_message *message,
                       const struct message_fds *fds)
 {
-    int err = policies_have(message->policy) ? 0 : add_policy(message, fds, 0);
+    struct policy policy = {0};
 
-    if (!err)
-        policies_give(sandbox, message->policy);
-    return err;
+    if (fds->count == 0)
+        return -EPROTO;
+    if (!policies_have(message->policy)) {
+        if (policy_read_compiled(&policy, fds->fd[0]))
+            say("resolver: refusing every name, since a compiled policy is malformed");
+        policies_add(message->policy, policy);
+    }
+    policies_give(sandbox, message->policy);
+    return 0;
 }
 
 static int add(const struct link_message *message, struct message_fds *fds)
@@ -136,8 +133,7 @@ static int handle_now(struct sandbox *sandbox, const struct link_message *messag
     case LINK_SYNC:
         notice_flush();
         return 0;
-    case LINK_PREPARE: /* of a policy that it has */
-    case LINK_PRIME:   /* of a sandbox that is not served */
+    case LINK_PRIME: /* of a sandbox that is not served */
         return 0;
     default:
         return -EPROTO;
@@ -155,8 +151,6 @@ int from_daemon_handle(const struct link_message *message, struct message_fds *f
         err = -EPROTO;
     else if (message->type == LINK_PRIME && sandbox)
         err = take_addresses(sandbox, message->serial, fds);
-    else if (message->type == LINK_PREPARE && !policies_have(message->policy))
-        err = add_policy(message, fds, message->serial);
     else if ((err = handle_now(sandbox, message, fds, error)) == 0)
         to_daemon_done(message->serial);
     if (err && !error->text[0])

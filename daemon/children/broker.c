@@ -1,6 +1,8 @@
 #include "daemon/children/broker.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/param.h>
 #include <sys/un.h>
 
@@ -10,7 +12,7 @@
 #include "daemon/children/broker_cgroup.h"
 #include "daemon/children/child.h"
 #include "daemon/children/orders.h"
-#include "daemon/jobs.h"
+#include "daemon/children/recorder.h"
 #include "daemon/report/events.h"
 #include "loader/maps.h"
 #include "protocol/broker_link.h"
@@ -23,9 +25,10 @@ struct broker {
     struct dns_sockets listeners;
     struct event *waiting[BROKER_LISTENERS]; /* while it does not run */
     int link;                                /* or -1 */
-    struct event *link_watch, *restart_timer, *follow_timer;
-    unsigned owed;   /* answers to orders */
-    bool has_obeyed; /* since it was started */
+    struct event *link_watch, *restart_timer, *follow_timer, *answer_timer;
+    struct event *waiter; /* for its answers; or NULL */
+    unsigned owed;        /* answers to orders */
+    bool has_obeyed;      /* since it was started */
     uint64_t started_ns;
     struct texts files; /* of its secrets */
     uint64_t stamp;
@@ -66,6 +69,13 @@ static void turn_away(struct sandbox *sandbox)
     events_record(sandbox, &(struct log_event){.reason = REASON_BROKER_DOWN});
 }
 
+static void stop_awaiting(struct broker *broker)
+{
+    daemon_drop_event(&broker->answer_timer);
+    if (broker->waiter)
+        event_active(TAKE(broker->waiter), EV_TIMEOUT, 0);
+}
+
 /* One that has lost its link could not be told of a revoke, so it must not go on. */
 static void hang_up(struct sandbox *sandbox)
 {
@@ -74,6 +84,7 @@ static void hang_up(struct sandbox *sandbox)
 
     daemon_drop_event(&broker->link_watch);
     daemon_drop_event(&broker->follow_timer);
+    stop_awaiting(broker);
     close_at(&broker->link);
     broker_cgroup_kill(sandbox->config.id);
     if (!broker->has_obeyed)
@@ -127,14 +138,15 @@ void broker_drain(struct sandbox *sandbox)
             hang_up(sandbox);
             return;
         }
-        sandbox->events_dropped += MIN(message.dropped, UINT32_MAX);
-        postern.events_dropped += MIN(message.dropped, UINT32_MAX);
+        recorder_count_drops(sandbox, MIN(message.dropped, UINT32_MAX));
         if (message.type == BROKER_EVENT)
             take_event(sandbox, &message.event);
         else if (message.type == BROKER_LISTENS && broker->listeners.count == 0)
             take_listeners(broker, &fds);
         broker->owed -= message.type != BROKER_EVENT && broker->owed > 0;
         broker->has_obeyed |= message.type != BROKER_EVENT;
+        if (broker->owed == 0)
+            stop_awaiting(broker);
     }
 }
 
@@ -156,21 +168,15 @@ static int tell(struct broker *broker, enum broker_message_type type, const int 
     return sent < 0 ? (int)sent : 0;
 }
 
-static void await_answers(struct sandbox *sandbox)
+static void on_no_answer(int fd UNUSED, short what UNUSED, void *arg)
 {
-    struct broker *broker = sandbox->broker;
+    struct sandbox *sandbox = arg;
 
-    for (uint64_t now, end = boot_ns() + ANSWER_NS; broker_runs(sandbox) && broker->owed > 0;) {
-        if ((now = boot_ns()) >= end) {
-            say("%s: its broker does not answer, and is replaced", sandbox->spec.name);
-            hang_up(sandbox);
-            return;
-        }
-        if (!job_turn(end - now))
-            poll(&(struct pollfd){.fd = broker->link, .events = POLLIN}, 1,
-                 (int)((end - now) / 1000000) + 1);
-        broker_drain(sandbox);
-    }
+    broker_drain(sandbox); /* the daemon itself may have been slow */
+    if (!broker_runs(sandbox) || sandbox->broker->owed == 0)
+        return;
+    say("%s: its broker does not answer, and is replaced", sandbox->spec.name);
+    hang_up(sandbox);
 }
 
 static int give_orders(struct sandbox *sandbox);
@@ -203,8 +209,16 @@ void broker_update(struct sandbox *sandbox)
 {
     if (broker_runs(sandbox) && give_orders(sandbox))
         hang_up(sandbox);
-    if (broker_runs(sandbox))
-        await_answers(sandbox);
+    if (broker_runs(sandbox) && !sandbox->broker->answer_timer)
+        daemon_after(&sandbox->broker->answer_timer, ANSWER_NS, on_no_answer, sandbox);
+}
+
+bool broker_await(struct sandbox *sandbox, struct event *waiter)
+{
+    if (!broker_runs(sandbox) || !sandbox->broker->answer_timer)
+        return false;
+    sandbox->broker->waiter = waiter;
+    return true;
 }
 
 /* With `listener`, it first makes the socket that a new broker will listen on. */
@@ -232,6 +246,20 @@ static int connect_link(struct sandbox *sandbox, int *listener)
     return 0;
 }
 
+struct surroundings {
+    int cgroup, netns;
+};
+
+static int move_in(void *context)
+{
+    const struct surroundings *to = context;
+    int err = file_poke_at(to->cgroup, "cgroup.procs", "0");
+
+    if (!err && (setns(to->netns, CLONE_NEWNET) < 0 || setsid() < 0))
+        err = -errno;
+    return err ?: file_poke_at(AT_FDCWD, "/proc/self/oom_score_adj", "0");
+}
+
 static int launch(struct sandbox *sandbox)
 {
     struct broker *broker = sandbox->broker;
@@ -240,17 +268,21 @@ static int launch(struct sandbox *sandbox)
         sandbox->sockets.count > 0 ? netns_of_socket(sandbox->sockets.fd[0]) : -ENETDOWN;
     AUTO_FD int listener = -1;
     int err = cgroup < 0 ? cgroup : netns < 0 ? netns : connect_link(sandbox, &listener);
-    struct child_setup setup = {"postern-broker",
-                                (char *[]){"postern-broker", sandbox->spec.name, NULL}, listener,
-                                postern.child_uid, postern.child_gid};
+    pid_t pid = err
+                    ?: launch_program(&(struct launch){
+                           (char *[]){"postern-broker", sandbox->spec.name, NULL}, listener,
+                           postern.child, move_in, &(struct surroundings){cgroup, netns}});
 
-    if (err || (err = child_start_apart(&setup, cgroup, netns)))
-        return err;
+    if (pid < 0)
+        return pid;
+    child_forget(pid);
     AUTO_FD int roots = orders_write_roots();
     int fds[] = {postern.kernel.turns, postern.kernel.purposes, roots, broker->listeners.fd[0],
                  broker->listeners.fd[1]};
 
-    return roots < 0 ? roots : tell(broker, BROKER_START, fds, 3 + broker->listeners.count) ?: give_orders(sandbox);
+    if (roots < 0)
+        return roots;
+    return tell(broker, BROKER_START, fds, 3 + broker->listeners.count) ?: give_orders(sandbox);
 }
 
 static void on_wanted(int fd UNUSED, short what UNUSED, void *arg)
@@ -288,8 +320,15 @@ void broker_take_back(struct sandbox *sandbox)
     struct broker *broker = sandbox->broker = broker_new();
 
     broker->listeners.port = (uint16_t)sandbox->spec.broker_port;
-    if (connect_link(sandbox, NULL) == 0 && tell(broker, BROKER_CALL, NULL, 0) == 0)
-        await_answers(sandbox);
+    bool is_there = connect_link(sandbox, NULL) == 0 && tell(broker, BROKER_CALL, NULL, 0) == 0;
+
+    /* The loop does not run yet, and nothing else can be done without its listeners. */
+    for (uint64_t now, end = boot_ns() + ANSWER_NS;
+         is_there && broker_runs(sandbox) && broker->owed > 0 && (now = boot_ns()) < end;) {
+        poll(&(struct pollfd){.fd = broker->link, .events = POLLIN}, 1,
+             (int)((end - now) / 1000000) + 1);
+        broker_drain(sandbox);
+    }
     AUTO_FD int cgroup =
         broker_runs(sandbox) && broker->listeners.count > 0 ? broker_cgroup_confine(sandbox) : -1;
 
@@ -297,10 +336,10 @@ void broker_take_back(struct sandbox *sandbox)
         hang_up(sandbox);
 }
 
-int broker_prepare(struct sandbox *sandbox, struct spec *spec, const struct policy *policy,
+int broker_prepare(struct sandbox *sandbox, struct spec *spec, const struct ruleset *ruleset,
                    struct error *error)
 {
-    if (!policy->wants_broker && !sandbox->broker)
+    if (!ruleset_has(ruleset, TRAIT_WANTS_BROKER) && !sandbox->broker)
         return 0;
     struct broker *broker = sandbox->broker = sandbox->broker ?: broker_new();
     int err = orders_make_authority(spec, error);
@@ -334,6 +373,7 @@ void broker_end(struct sandbox *sandbox)
     if (!broker)
         return;
     stop_waiting(broker);
+    stop_awaiting(broker);
     daemon_drop_event(&broker->link_watch);
     daemon_drop_event(&broker->restart_timer);
     daemon_drop_event(&broker->follow_timer);

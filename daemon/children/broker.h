@@ -7,15 +7,18 @@
 #include "daemon/registry.h"
 
 /*
- * Before `policy` is put in force with `spec`. If that wants a broker, it opens the listeners, and
+ * Before `ruleset` is put in force with `spec`. If that wants a broker, it opens the listeners, and
  * gives the spec their port and an authority. The sandbox then keeps these.
  */
-int broker_prepare(struct sandbox *sandbox, struct spec *spec, const struct policy *policy,
+int broker_prepare(struct sandbox *sandbox, struct spec *spec, const struct ruleset *ruleset,
                    struct error *error);
 /* For a sandbox from an earlier daemon: finds its broker, if that runs. Before broker_prepare(). */
 void broker_take_back(struct sandbox *sandbox);
-/* Returns once a running broker obeys the present policy and secrets, or has been killed. */
+/* Gives a running broker the present policy and secrets. One that does not soon obey is killed. */
 void broker_update(struct sandbox *sandbox);
+/* False if it has obeyed. Otherwise `waiter` is made active once it has, or is gone. One at a time.
+ */
+bool broker_await(struct sandbox *sandbox, struct event *waiter);
 /* Reads the events that it has sent. */
 void broker_drain(struct sandbox *sandbox);
 void broker_end(struct sandbox *sandbox);

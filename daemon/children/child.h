@@ -1,8 +1,7 @@
-/* A process that the daemon keeps running, and that dies with it. */
+/* The daemon's child processes. */
 #pragma once
 
-#include <sys/types.h>
-
+#include "base/launch.h"
 #include "daemon/daemon.h"
 
 struct child {
@@ -13,16 +12,9 @@ struct child {
     struct event *watch;
 };
 
-struct child_setup {
-    const char *program; /* one of Postern's */
-    char *const *argv;
-    int link;  /* becomes LINK_FD, unless negative */
-    uid_t uid; /* unless 0, it gets this user and group, and no privilege */
-    gid_t gid;
-};
-
-int child_start(struct child *child, const struct child_setup *setup);
-/* One that outlives the daemon, in that cgroup and that network namespace. */
-int child_start_apart(const struct child_setup *setup, int cgroup, int netns);
+/* `pid` may be a negative errno, which it returns. After any failure the process is gone. */
+int child_watch(struct child *child, pid_t pid);
 /* on_exit follows, from the event loop. */
 void child_kill(struct child *child);
+/* For a process whose end matters to nobody: reaps it then. */
+void child_forget(pid_t pid);

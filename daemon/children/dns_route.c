@@ -1,7 +1,7 @@
 #include "daemon/children/dns_route.h"
 
+#include "base/paths.h"
 #include "base/resolv_conf.h"
-#include "daemon/host.h"
 
 #define RESOLVED_STUB "127.0.0.53"
 #define RESOLVED_UPLINKS "/run/systemd/resolve/resolv.conf"
@@ -10,15 +10,15 @@
 /* On whatever port: an option of a pod's dnsConfig can add any line to its resolv.conf. */
 static bool is_barred(const struct spec *spec, const struct endpoint *server)
 {
-    struct host_servers barred = host_servers_of(spec->barred_servers);
+    struct server_list barred = server_list_of(spec->barred_servers);
 
-    return host_servers_have(&barred, &(struct endpoint){.addr = server->addr, .port = PORT_DNS});
+    return server_list_has(&barred, &(struct endpoint){.addr = server->addr, .port = PORT_DNS});
 }
 
 /* A server on a loopback of the sandbox's own would be the sandbox itself. */
-static struct host_servers usable(const struct spec *spec)
+static struct server_list usable(const struct spec *spec)
 {
-    struct host_servers all = host_servers_of(spec->nameservers), servers = {0};
+    struct server_list all = server_list_of(spec->nameservers), servers = {0};
 
     for (size_t i = 0; i < all.count; i++)
         if ((!spec->own_netns || !addr_is_loopback(&all.at[i].addr)) &&
@@ -27,27 +27,21 @@ static struct host_servers usable(const struct spec *spec)
     return servers;
 }
 
-static bool are_among(const struct host_servers *servers, const char *list)
+static bool are_among(const struct server_list *servers, const char *list)
 {
-    struct host_servers others = host_servers_of(list);
+    struct server_list others = server_list_of(list);
     size_t found = 0;
 
     for (size_t i = 0; i < servers->count; i++)
-        found += host_servers_have(&others, &servers->at[i]);
+        found += server_list_has(&others, &servers->at[i]);
     return found == servers->count;
-}
-
-bool dns_route_is_inside(const struct spec *spec, const struct endpoint *server)
-{
-    return spec->own_netns && !spec->kind->is_of_pod && addr_is_loopback(&server->addr) &&
-           !addr_is_docker_dns(&server->addr);
 }
 
 void dns_route_settle(struct spec *spec)
 {
     AUTO(resolv_conf_free) struct resolv_conf hosts = resolv_conf_read(HOST_RESOLV_CONF);
     spec_set(&spec->barred_servers, NULL);
-    struct host_servers all = host_servers_of(spec->nameservers), given = usable(spec);
+    struct server_list all = server_list_of(spec->nameservers), given = usable(spec);
     bool is_behind_stub = spec->kind->is_container && spec->own_netns &&
                           strcmp(hosts.nameservers, RESOLVED_STUB " ") == 0;
     AUTO(resolv_conf_free)
@@ -59,7 +53,7 @@ void dns_route_settle(struct spec *spec)
     /* One that is inside must stay on the list, for a ceiling to bar it. */
     spec->has_uplinks = false;
     for (size_t i = 0; !spec->has_engines_servers && i < all.count; i++)
-        if (dns_route_is_inside(spec, &all.at[i]))
+        if (spec_has_server_inside(spec, &all.at[i]))
             return;
     /* An engine asks the servers behind the stub, which itself drops single labels and ".local". */
     spec->has_uplinks = uplinks.nameservers[0] && are_among(&given, uplinks.nameservers);
@@ -81,7 +75,7 @@ static bool may_be_dockers(const struct sandbox *sandbox)
 int dns_route_of(const struct sandbox *sandbox, struct dns_route *route)
 {
     const struct spec *spec = &sandbox->spec;
-    struct host_servers servers = usable(spec);
+    struct server_list servers = usable(spec);
     bool has_upstream = postern.config.upstream != NULL;
     const char *engine = spec->engine_dns ?: may_be_dockers(sandbox) ? DOCKER_DNS : "";
     struct endpoint address;

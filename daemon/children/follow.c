@@ -14,7 +14,7 @@ static void on_exit_of_reader(int status)
     struct sandbox *sandbox;
 
     TAILQ_FOREACH (sandbox, &sandboxes, link)
-        sandbox->followed_stamp = status ? 0 : sandbox->followed_stamp;
+        sandbox->following.stamp = status ? 0 : sandbox->following.stamp;
 }
 
 static struct child reader = {.on_exit = on_exit_of_reader};
@@ -22,7 +22,7 @@ static struct child reader = {.on_exit = on_exit_of_reader};
 static char *followed_file(const struct sandbox *sandbox)
 {
     const struct spec *spec = &sandbox->spec;
-    const struct sources *own = spec->own_policy ? &spec->own_sources : &spec->sources;
+    const struct sources *own = spec->is_updated ? &spec->own_sources : &spec->sources;
 
     return !sandbox->damage && spec->kind->is_of_pod && own->count > 0 ? own->at[0].file : NULL;
 }
@@ -41,12 +41,13 @@ static void on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
         follow_start();
         uint64_t stamp = orders_stamp(&(struct texts){&file, 1}) | 1;
 
-        if (stamp == sandbox->followed_stamp || reader.pid || count == NAMES_PER_CHILD)
+        if (stamp == sandbox->following.stamp || reader.pid || count == NAMES_PER_CHILD)
             continue;
-        sandbox->followed_stamp = stamp;
+        sandbox->following.stamp = stamp;
         argv[2 + count++] = sandbox->spec.name;
     }
-    if (count > 0 && child_start(&reader, &(struct child_setup){"postern", argv, -1, 0, 0}))
+    if (count > 0 &&
+        child_watch(&reader, launch_program(&(struct launch){.argv = argv, .link = -1})))
         on_exit_of_reader(STATUS_FAILED);
 }
 

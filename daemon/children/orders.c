@@ -5,32 +5,20 @@
 #include "base/file.h"
 #include "base/program.h"
 #include "daemon/settings.h"
-#include "policies/index.h"
 #include "protocol/certificates.h"
 #include "protocol/secrets.h"
 
 #define AUTHORITY_BYTES_MAX 16384
 
-static void put_policy(const struct policy *policy, json_object *orders)
+/* Only these two keys, so that a compiler cannot give a broker secrets or an authority. */
+static void put_policy(const struct ruleset *ruleset, json_object *orders)
 {
-    AUTO_POLICY struct policy lasting = {0};
-    json_object *timed = json_set(orders, "timed", json_new_array());
-    char text[RULE_TEXT_SIZE];
+    struct bytes section = compiled_section(ruleset->compiled, SECTION_ORDERS);
+    AUTO_JSON json_object *compiled = json_parse(section.at, section.len);
 
-    for (size_t i = 0; i < policy->count; i++) {
-        const struct rule *rule = &policy->rules[i];
-        json_object *item = rule->deadline_ns ? json_push(timed, json_new()) : NULL;
-
-        if (!item) {
-            policy_add(&lasting, rule);
-            continue;
-        }
-        json_set_text(item, "entry", rule_format(rule, text));
-        json_set_id(item, "deadline_ns", rule->deadline_ns);
-    }
-    AUTO_FREE char *entries = policy_format(&lasting);
-
-    json_set_text(orders, "policy", entries);
+    json_set_text(orders, "policy", json_get_text(compiled, "policy") ?: "");
+    json_set(orders, "timed",
+             json_object_get(json_get(compiled, "timed", json_type_array)) ?: json_new_array());
 }
 
 /* One that is gone, or cannot be read, goes without its value. */
@@ -62,7 +50,7 @@ int orders_write(const struct sandbox *sandbox, struct texts *files)
     AUTO_JSON json_object *orders = json_new();
     json_object *secrets = json_set(orders, "secrets", json_new_array());
 
-    put_policy(&sandbox->ruleset->policy, orders);
+    put_policy(sandbox->rules.ruleset, orders);
     json_set_int(orders, "epoch", (int64_t)spec->epoch);
     json_set_int(orders, "events_per_second", postern.config.events_per_second);
     json_set_text(orders, "ca", spec->ca);
@@ -101,7 +89,8 @@ uint64_t orders_stamp(const struct texts *files)
         uint64_t facts[] = {status.st_ino, (uint64_t)status.st_size,
                             (uint64_t)status.st_ctim.tv_sec, (uint64_t)status.st_ctim.tv_nsec};
 
-        stamp = index_hash(stamp, facts, sizeof(facts));
+        for (size_t i = 0; i < COUNT(facts); i++)
+            stamp = (stamp ^ facts[i]) * 0x9e3779b97f4a7c15 + (stamp >> 32);
     }
     return stamp;
 }

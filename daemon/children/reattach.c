@@ -14,12 +14,12 @@ static bool is_being_replaced;
 
 static void start(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-    struct child_setup setup = {"postern", (char *[]){"postern", "reattach", NULL}, -1, 0, 0};
+    struct launch how = {.argv = (char *[]){"postern", "reattach", NULL}, .link = -1};
     AUTO(texts_free) struct texts ids = records_list(SHELF_ATTACHED);
 
     if (watcher.pid || ids.count == 0)
         return;
-    int err = child_start(&watcher, &setup);
+    int err = child_watch(&watcher, launch_program(&how));
 
     if (err) {
         say("cannot watch for restarts of attached containers: %s", strerror(-err));
@@ -58,14 +58,13 @@ int reattach_forget(const char *container_id, struct error *error)
     return err;
 }
 
-int reattach_update(const struct spec *spec, struct error *error)
+int reattach_update(const char *container_id, const char *own, struct error *error)
 {
     AUTO_SPEC struct spec record = {0};
-    int err = record_read(SHELF_ATTACHED, spec->container_id, &record, error);
-    const char *own = spec->own_policy ? spec->own_policy : spec->policy;
+    int err = record_read(SHELF_ATTACHED, container_id, &record, error);
 
     if (err || (record.policy && strcmp(record.policy, own) == 0))
         return err == -ENOENT ? 0 : err;
     spec_set(&record.policy, own);
-    return record_write(SHELF_ATTACHED, spec->container_id, &record, error);
+    return record_write(SHELF_ATTACHED, container_id, &record, error);
 }

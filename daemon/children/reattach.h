@@ -11,4 +11,4 @@ void reattach_restart(void);
 /* -ENOENT for a container without a record, and for NULL. */
 int reattach_forget(const char *container_id, struct error *error);
 /* Stores the sandbox's own policy in its container's record, if that has one. */
-int reattach_update(const struct spec *spec, struct error *error);
+int reattach_update(const char *container_id, const char *own, struct error *error);

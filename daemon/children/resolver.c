@@ -10,11 +10,8 @@
 #include "daemon/children/child.h"
 #include "daemon/children/dns_route.h"
 #include "daemon/host.h"
-#include "daemon/jobs.h"
 #include "daemon/report/events.h"
 
-/* In a range that neither Debian nor systemd hands out. */
-#define FALLBACK_ID 60917
 #define SEND_TIMEOUT_S 2
 #define DONE_TIMEOUT_NS (4 * NS_PER_S)
 #define RESTART_GAP_NS 100000000ULL
@@ -26,7 +23,7 @@ struct waiter {
     TAILQ_ENTRY(waiter) link;
     uint32_t serial;
     struct event *timer;
-    resolver_done_fn done;
+    done_fn *done;
     void *arg;
 };
 
@@ -36,7 +33,7 @@ static struct {
     struct child child;
     int link, counters;
     struct event *link_watch, *restart_timer;
-    uint64_t started_ns;
+    uint64_t started_ns, restarts;
     uint32_t last_serial;
     TAILQ_HEAD(, waiter) waiters;
 } state = {.child.on_exit = on_resolver_exit,
@@ -72,7 +69,7 @@ static void finish(int fd UNUSED, short what UNUSED, void *arg)
 }
 
 /* `done` always comes from the event loop, never from inside this call. */
-static void ask(struct link_message message, int fd, resolver_done_fn done, void *arg)
+static void ask(struct link_message message, int fd, done_fn *done, void *arg)
 {
     if (done)
         message.serial = state.last_serial = state.last_serial % UINT32_MAX + 1;
@@ -88,13 +85,10 @@ static void ask(struct link_message message, int fd, resolver_done_fn done, void
 }
 
 /* A failure gives a descriptor that cannot be sent, which replaces the resolver. */
-static int describe_policy(const struct ruleset *ruleset, struct link_message *message)
+static int describe_policy(const struct sandbox *sandbox, struct link_message *message)
 {
-    const char *text = ruleset->text ?: "";
-
-    message->policy = ruleset->serial;
-    message->is_bounded = ruleset->policy.is_bounded;
-    return file_in_memory(text, strlen(text));
+    message->policy = sandbox->rules.ruleset->serial;
+    return ruleset_file(sandbox->rules.ruleset);
 }
 
 static struct link_message about(enum link_type type, const struct sandbox *sandbox)
@@ -114,7 +108,7 @@ void resolver_add(const struct sandbox *sandbox)
         return;
     }
     struct link_message message = about(LINK_ADD, sandbox);
-    AUTO_FD int policy = describe_policy(sandbox->ruleset, &message);
+    AUTO_FD int policy = describe_policy(sandbox, &message);
     AUTO_FD int inside = dns_route_of(sandbox, &message.route);
     int fds[1 + LINK_SOCKETS_MAX] = {policy};
 
@@ -125,57 +119,34 @@ void resolver_add(const struct sandbox *sandbox)
     tell(&message, fds, 1 + sandbox->sockets.count + (inside >= 0));
 }
 
-void resolver_set_policy(const struct sandbox *sandbox, resolver_done_fn done, void *arg)
+void resolver_set_policy(const struct sandbox *sandbox, done_fn *done, void *arg)
 {
     struct link_message message = about(LINK_POLICY, sandbox);
-    AUTO_FD int policy = describe_policy(sandbox->ruleset, &message);
+    AUTO_FD int policy = describe_policy(sandbox, &message);
 
     ask(message, policy, done, arg);
 }
 
-static void note_done(void *flag)
-{
-    *(bool *)flag = true;
-}
-
-void resolver_prepare(const struct ruleset *ruleset)
-{
-    struct link_message message = about(LINK_PREPARE, NULL);
-    bool is_done = false;
-
-    if (!job_may_wait() || ruleset->users > 1 || strlen(ruleset->text) < JOB_BYTES_MIN)
-        return;
-    AUTO_FD int policy = describe_policy(ruleset, &message);
-
-    ask(message, policy, note_done, &is_done);
-    while (!is_done)
-        job_turn(NS_PER_S);
-}
-
-void resolver_remove(const struct sandbox *sandbox, resolver_done_fn done, void *arg)
+void resolver_remove(const struct sandbox *sandbox, done_fn *done, void *arg)
 {
     ask(about(LINK_REMOVE, sandbox), -1, done, arg);
 }
 
 void resolver_prime(const struct sandbox *sandbox, const struct addr *peers, size_t count,
-                    resolver_done_fn done, void *arg)
+                    done_fn *done, void *arg)
 {
     AUTO_FD int fd = file_in_memory(peers, count * sizeof(*peers));
 
     ask(about(LINK_PRIME, sandbox), fd, done, arg);
 }
 
-void resolver_sync(resolver_done_fn done, void *arg)
+void resolver_sync(done_fn *done, void *arg)
 {
     ask(about(LINK_SYNC, NULL), -1, done, arg);
 }
 
-void resolver_add_all(void)
+void resolver_drop_others(void)
 {
-    const struct sandbox *sandbox;
-
-    TAILQ_FOREACH (sandbox, &sandboxes, link)
-        resolver_add(sandbox);
     ask(about(LINK_RESTORED, NULL), -1, NULL, NULL);
 }
 
@@ -183,17 +154,19 @@ void resolver_send_upstreams(void)
 {
     struct link_message message = about(LINK_UPSTREAMS, NULL);
 
-    message.upstreams.count = (uint32_t)host_upstreams(message.upstreams.servers);
+    message.upstreams.count = (uint32_t)host_upstreams()->count;
+    memcpy(message.upstreams.servers, host_upstreams()->at, sizeof(message.upstreams.servers));
     ask(message, -1, NULL, NULL);
 }
 
-/* If they cannot be listed, the resolver keeps those that it has. */
-void resolver_send_host_addresses(void)
+void resolver_send_host_addresses(int file)
 {
-    AUTO_FD int addresses = host_addresses();
+    ask(about(LINK_HOST_ADDRESSES, NULL), file, NULL, NULL);
+}
 
-    if (addresses >= 0)
-        ask(about(LINK_HOST_ADDRESSES, NULL), addresses, NULL, NULL);
+uint64_t resolver_restarts(void)
+{
+    return state.restarts;
 }
 
 /* The resolver reads what sandboxes send, so what it says here may be a sandbox's doing. */
@@ -262,14 +235,13 @@ static int launch(void)
 
     if (addresses < 0)
         return addresses;
-    struct child_setup setup = {"postern-resolver", (char *[]){"postern-resolver", NULL}, theirs,
-                                postern.child_uid, postern.child_gid};
+    struct launch how = {(char *[]){"postern-resolver", NULL}, theirs, postern.child, NULL, NULL};
 
     /* Without it more events are dropped, and counted. */
     setsockopt(theirs, SOL_SOCKET, SO_SNDBUFFORCE, &(int){EVENT_BUFFER_BYTES}, sizeof(int));
     int err = setsockopt(ours, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0
                   ? -errno
-                  : child_start(&state.child, &setup);
+                  : child_watch(&state.child, launch_program(&how));
 
     if (err)
         return err;
@@ -280,12 +252,13 @@ static int launch(void)
     start.limits.max_sandboxes = postern.slot_count;
     tell(&start, (int[]){postern.kernel.grants, postern.kernel.names, state.counters}, 3);
     resolver_send_upstreams();
-    ask(about(LINK_HOST_ADDRESSES, NULL), addresses, NULL, NULL);
+    resolver_send_host_addresses(addresses);
     return 0;
 }
 
 static void relaunch(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
+    const struct sandbox *sandbox;
     int err = launch();
 
     if (err) {
@@ -293,8 +266,10 @@ static void relaunch(int fd UNUSED, short what UNUSED, void *arg UNUSED)
         daemon_after(&state.restart_timer, NS_PER_S, relaunch, NULL);
         return;
     }
-    postern.resolver_restarts++;
-    resolver_add_all();
+    state.restarts++;
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        resolver_add(sandbox);
+    resolver_drop_others();
 }
 
 static void on_resolver_exit(int status)
@@ -317,14 +292,15 @@ static void on_resolver_exit(int status)
 static int choose_user(struct error *error)
 {
     const char *name = postern.config.resolver_user;
-    const struct passwd *user = getpwnam(name ? name : "postern");
-    uint64_t id = FALLBACK_ID;
+    const struct passwd *user = name ? getpwnam(name) : NULL;
+    uint64_t id = 0;
 
-    if (!user && name && parse_number(name, UINT32_MAX - 1, &id))
+    if (name && !user && parse_number(name, UINT32_MAX - 1, &id))
         return fail(error, -EINVAL, "resolver-user: no user '%s'", name);
-    postern.child_uid = user ? user->pw_uid : (uid_t)id;
-    postern.child_gid = user ? user->pw_gid : (gid_t)id;
-    if (postern.child_uid == 0 || postern.child_gid == 0)
+    postern.child = user   ? (struct account){user->pw_uid, user->pw_gid}
+                    : name ? (struct account){(uid_t)id, (gid_t)id}
+                           : account_find("postern", ID_OF_RESOLVER);
+    if (postern.child.uid == 0 || postern.child.gid == 0)
         return fail(error, -EINVAL, "resolver-user: the resolver must not run as root");
     return 0;
 }

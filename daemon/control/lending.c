@@ -3,79 +3,10 @@
 #include <inttypes.h>
 
 #include "daemon/children/broker.h"
-#include "daemon/jobs.h"
-#include "daemon/report/events.h"
-#include "daemon/sandbox/admission.h"
-#include "daemon/sandbox/compose.h"
-#include "daemon/sandbox/kept.h"
-#include "daemon/sandbox/rules.h"
+#include "daemon/children/resolver.h"
+#include "daemon/report/changes.h"
+#include "daemon/sandbox/changing.h"
 #include "protocol/secrets.h"
-
-#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
-#define WORD_LEN_MAX 64
-#define HOSTS_OF_SECRET_MAX 256
-
-/* ---- What a secret may be ---- */
-
-/* Without a port it means 443, and it never goes out in the clear. */
-static int settle_hosts(struct secret *secret, struct policy *hosts, struct error *error)
-{
-    char text[RULE_TEXT_SIZE];
-    bool allows = false;
-
-    if (policy_load(hosts, secret->hosts ?: "", error))
-        return -EINVAL;
-    for (struct rule *rule = hosts->rules; rule && rule < hosts->rules + hosts->count; rule++) {
-        if (rule->kind < RULE_ADDRESS || rule->upload || rule->is_proxy ||
-            rule->protocols == PROTOCOL_UDP ||
-            (!rule->deny && rule->port_min == PORT_HTTP && rule->port_max == PORT_HTTP))
-            return fail(error, -EINVAL,
-                        "--for '%s': a secret is for named hosts and their requests, over TLS",
-                        rule_format(rule, text));
-        if (!rule->deny && rule->protocols == PROTOCOL_ALL)
-            rule->port_min = rule->port_max = PORT_HTTPS;
-        if (!rule->deny)
-            rule->protocols = PROTOCOL_TCP;
-        rule->allow_private = rule->unchecked = false;
-        allows |= !rule->deny;
-    }
-    policy_seal(hosts);
-    if (!allows || hosts->count > HOSTS_OF_SECRET_MAX)
-        return fail(error, -EINVAL, "--for takes from 1 to %d entries", HOSTS_OF_SECRET_MAX);
-    free(secret->hosts);
-    secret->hosts = policy_format(hosts);
-    return 0;
-}
-
-static bool is_word(const char *text)
-{
-    return !text || (*text && strlen(text) <= WORD_LEN_MAX &&
-                     !text[strspn(text, WORD_CHARACTERS)] && !strstr(text, HANDLE_MARK));
-}
-
-static int check_form(const struct secret *secret, struct error *error)
-{
-    static const char *const barred[] = {"host",         "cookie",     "content-length",
-                                         "content-type", "connection", "transfer-encoding",
-                                         "upgrade",      "te",         "proxy-authorization"};
-
-    if (!sandbox_name_is_valid(secret->name) || !is_word(secret->name) ||
-        !is_word(secret->header) || !is_word(secret->prefix))
-        return fail(error, -EINVAL,
-                    "a name, --header and --prefix take up to %d letters, digits, '_', '.' and '-'",
-                    WORD_LEN_MAX);
-    for (size_t i = 0; i < COUNT(barred); i++)
-        if (config_says(secret->header, barred[i]))
-            return fail(error, -EINVAL, "--header %s: the broker itself writes or removes that one",
-                        barred[i]);
-    if (secret->handle &&
-        (handle_find(secret->handle) != secret->handle || secret->handle[HANDLE_LEN]))
-        return fail(error, -EINVAL,
-                    "--handle takes what `postern secret add` has printed on another host");
-    if (!secret->value == !secret->file)
-        return fail(error, -EINVAL, "a secret has a value or a file");
-    return 0;
-}
 
 static int settle_handle(struct secret *secret, struct error *error)
 {
@@ -98,10 +29,9 @@ static int settle_handle(struct secret *secret, struct error *error)
     if (!secret->handle)
         secret->handle =
             xasprintf(HANDLE_MARK "%016" PRIx64 "%016" PRIx64, random_u64(), random_u64());
-    return err
-               ?: others >= SECRETS_MAX
-                  ? fail(error, -ENOSPC, "there are %d secrets already", SECRETS_MAX)
-                  : 0;
+    if (!err && others >= SECRETS_MAX)
+        return fail(error, -ENOSPC, "there are %d secrets already", SECRETS_MAX);
+    return err;
 }
 
 /* ---- Reaching sandboxes ---- */
@@ -115,76 +45,95 @@ static struct loan *loan_of(const struct spec *spec, const struct secret *secret
     return NULL;
 }
 
-static int put_in_force(struct client *client, struct sandbox *sandbox, struct spec *next,
-                        struct error *error)
-{
-    AUTO(change_free) struct change change = {0};
-    int err = rules_change(sandbox, next, &change, error);
+/* One secret's change, on its way to the sandboxes that were lent it. */
+struct round {
+    struct client *client;
+    struct secret secret; /* one that has been removed has only its name */
+    size_t waiting;
+    int64_t reached;
+};
 
-    if (err)
-        return err;
-    changes_record(client, sandbox, "lend", &change.entries);
-    (void)kept_store(&sandbox->spec, &(struct error){""}); /* it is tried again by itself */
-    resolver_set_policy(sandbox, NULL, NULL);
+static void leave_round(struct round *round)
+{
+    if (--round->waiting > 0)
+        return;
+    json_set_int(round->client->reply, "sandboxes", round->reached);
+    resolver_sync(client_reply, round->client);
+    secret_free(&round->secret);
+    free(round);
+}
+
+static int take_hosts(struct revision *revision)
+{
+    struct change *change = (struct change *)revision;
+    const struct secret *secret = &((struct round *)change->context)->secret;
+    struct loan *loan = loan_of(&revision->next, secret);
+
+    if (loan && secret->hosts && strcmp(loan->hosts, secret->hosts) != 0) {
+        spec_set(&loan->hosts, secret->hosts);
+        change->what = "lend";
+    } else {
+        change->if_unstored = UNSTORED_IS_NO_LOSS;
+    }
     return 0;
 }
 
-static int reach(struct client *client, struct sandbox *sandbox, const struct secret *secret,
-                 struct error *error)
+static void on_reached(struct change *change, struct sandbox *sandbox, int err)
 {
-    AUTO_SPEC struct spec next = {0};
-    int err = 0;
+    struct round *round = change->context;
 
-    if (secret->hosts && strcmp(loan_of(&sandbox->spec, secret)->hosts, secret->hosts) != 0) {
-        spec_copy(&next, &sandbox->spec, SPEC_STATE);
-        spec_set(&loan_of(&next, secret)->hosts, secret->hosts);
-        if (!(err = put_in_force(client, sandbox, &next, error)))
-            return 0;
-    }
-    broker_update(sandbox);
-    return err;
+    round->reached += !err;
+    if (sandbox)
+        resolver_set_policy(sandbox, NULL, NULL);
+    else if ((sandbox = sandbox_by_id(change->revision.id)))
+        client_warn(round->client, "%s cannot use it until it restarts: %s", sandbox->spec.name,
+                    change->revision.error.text);
+    leave_round(round);
 }
 
-/* One that has been removed has only its name. */
-static int reach_all(struct client *client, const struct secret *secret)
+/* Takes over `secret`. Each broker is told at once, so that none lends an old value meanwhile. */
+static int reach_all(struct client *client, struct secret *secret)
 {
+    struct round *round = xcalloc(1, sizeof(*round));
     struct sandbox *sandbox;
-    struct error error;
-    int64_t count = 0;
 
+    *round = (struct round){.client = client, .secret = *secret, .waiting = 1};
+    *secret = (struct secret){0};
     TAILQ_FOREACH (sandbox, &sandboxes, link) {
-        if (sandbox->damage || !loan_of(&sandbox->spec, secret))
+        if (sandbox->damage || !loan_of(&sandbox->spec, &round->secret))
             continue;
-        if (reach(client, sandbox, secret, &error))
-            client_warn(client, "%s cannot use it until it restarts: %s", sandbox->spec.name,
-                        error.text);
-        else
-            count++;
+        broker_update(sandbox);
+        round->waiting++;
+        change_start(&(struct change){
+            .revision = {.id = sandbox->config.id, .op = "refresh", .amend = take_hosts},
+            .author = client,
+            .done = on_reached,
+            .context = round});
     }
-    json_set_int(client->reply, "sandboxes", count);
-    resolver_sync(client_reply, client);
+    leave_round(round);
     return REPLIES_LATER;
 }
 
-int lending_add_secret(struct client *client, struct spec *asked UNUSED, struct error *error)
+/* The command has checked its form. The daemon reads its file, since it may see another one. */
+int lending_add_secret(struct client *client, struct error *error)
 {
     AUTO(secret_free) struct secret secret = {0};
-    AUTO_POLICY struct policy hosts = {0};
     AUTO_FREE char *value = NULL;
 
     secret_from_json(json_get(client->request, "secret", json_type_object), &secret);
-    int err = check_form(&secret, error) ?: settle_hosts(&secret, &hosts, error) ?: secret_value(&secret, &value, error) ?: settle_handle(&secret, error) ?: secret_write(&secret, error);
+    if (!sandbox_name_is_valid(secret.name) || !secret.hosts || !secret.value == !secret.file)
+        return fail(error, -EINVAL, "a secret has a name, hosts, and a value or a file");
+    int err = secret_value(&secret, &value, error);
 
-    if (err)
+    if (err || (err = settle_handle(&secret, error)) || (err = secret_write(&secret, error)))
         return err;
-    AUTO(difference_free) struct difference entries = difference_between(NULL, &hosts);
-
-    changes_record_secret(client, secret.name, "add-secret", &entries);
+    changes_record_secret(client, secret.name, "add-secret",
+                          json_get(client->request, "difference", json_type_object));
     json_set_text(client->reply, "handle", secret.handle);
     return reach_all(client, &secret);
 }
 
-int lending_remove_secret(struct client *client, struct spec *asked UNUSED, struct error *error)
+int lending_remove_secret(struct client *client, struct error *error)
 {
     AUTO(secret_free) struct secret stored = {0};
     const char *name = json_get_text(json_get(client->request, "secret", json_type_object), "name");
@@ -193,10 +142,10 @@ int lending_remove_secret(struct client *client, struct spec *asked UNUSED, stru
     if (err == -ENOENT || (err = secret_remove(name, error)))
         return err;
     changes_record_secret(client, name, "remove-secret", NULL);
-    return reach_all(client, &(struct secret){.name = (char *)name});
+    return reach_all(client, &(struct secret){.name = xstrdup(name)});
 }
 
-int lending_list_secrets(struct client *client, struct spec *asked UNUSED, struct error *error)
+int lending_list_secrets(struct client *client, struct error *error)
 {
     AUTO(secrets_free) struct secrets all = {0};
     json_object *list = json_set(client->reply, "secrets", json_new_array());
@@ -221,42 +170,50 @@ int lending_list_secrets(struct client *client, struct spec *asked UNUSED, struc
     return err;
 }
 
-int lending_lend(struct client *client, struct spec *asked, struct error *error)
+/* Returns whether any is new. */
+static bool add_loans(struct spec *spec, const struct spec *asked)
 {
-    struct sandbox *sandbox = sandbox_by_id(asked->cgroup_id);
-    AUTO_SPEC struct spec next = {0};
     bool has_more = false;
+
+    ARRAY_EACH (loan, &asked->loans)
+        has_more |= loans_add(&spec->loans, loan);
+    return has_more;
+}
+
+static int take_loans(struct revision *revision)
+{
+    if (add_loans(&revision->next, &revision->client->asked))
+        ((struct change *)revision)->what = "lend";
+    return revision->next.loans.count > LOANS_MAX
+               ? fail(&revision->error, -E2BIG, "a sandbox can be lent %d secrets", LOANS_MAX)
+               : 0;
+}
+
+static void on_lent(struct change *change, struct sandbox *sandbox, int err)
+{
+    if (err)
+        client_fail(change->author, err, &change->revision.error);
+    else
+        resolver_set_policy(sandbox, NULL, NULL);
+    resolver_sync(client_reply, change->author);
+}
+
+int lending_lend(struct client *client, struct error *error)
+{
+    const struct sandbox *sandbox = sandbox_by_id(client->asked.cgroup_id);
+    AUTO_SPEC struct spec lent = {0};
 
     if (!sandbox || sandbox->damage)
         return fail(error, -ENXIO, "the container is not confined, or is damaged");
-    spec_copy(&next, &sandbox->spec, SPEC_STATE);
-    ARRAY_EACH (loan, &asked->loans)
-        has_more |= loans_add(&next.loans, loan);
-    if (next.loans.count > LOANS_MAX)
-        return fail(error, -E2BIG, "a sandbox can be lent %d secrets", LOANS_MAX);
-    int err = has_more ? put_in_force(client, sandbox, &next, error) : 0;
-
-    if (err)
-        return err;
-    resolver_sync(client_reply, client);
+    /* An engine gives each `exec` the container's own handles again. */
+    add_loans(&lent, &sandbox->spec);
+    if (!add_loans(&lent, &client->asked))
+        return 0;
+    change_start(&(struct change){.revision = {.id = sandbox->config.id,
+                                               .op = "refresh",
+                                               .client = client,
+                                               .amend = take_loans},
+                                  .author = client,
+                                  .done = on_lent});
     return REPLIES_LATER;
-}
-
-/* 1 if it wants one. */
-static int plan_for_broker(void *spec, struct error *error)
-{
-    AUTO(ruleset_free) struct ruleset planned = {0};
-
-    return compose_ruleset(spec, &planned, error) ?: planned.policy.wants_broker;
-}
-
-/* A container is refused here already, since Podman may not show why a hook failed. */
-int lending_plan(struct client *client, struct spec *asked, struct error *error)
-{
-    struct error note;
-    int err = asked->kind ? admission_settle(asked, &note, error) : -EINVAL;
-
-    json_set_flag(client->reply, "wants_broker",
-                  !err && job_await(plan_for_broker, asked, error) > 0);
-    return asked->kind && asked->kind->is_container ? err : 0;
 }

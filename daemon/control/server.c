@@ -2,7 +2,6 @@
 
 #include <grp.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -10,111 +9,27 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/paths.h"
-#include "daemon/jobs.h"
+#include "daemon/control/requests.h"
 #include "daemon/registry.h"
 #include "protocol/control.h"
 
-#define CLIENTS_MAX 64
 /* Readers must not be able to keep root from an edit. */
 #define READERS_MAX 16
 #define READER_REQUEST_MAX 4096
-#define PARSED_AT_ONCE_MAX (128U << 10)
-#define CLIENT_TIMEOUT_S 10
 #define ACCEPT_PAUSE_NS 100000000
 
 static struct event *listener, *pause_timer;
-static size_t client_count, reader_count;
-static void (*on_request)(struct client *client);
 
 static void resume(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
     event_add(listener, NULL);
 }
 
-static void client_free(struct client *client)
+static void refuse(struct client *client, int code, const char *why)
 {
-    daemon_drop_event(&client->event);
-    close_at(&client->fd);
-    close_at(&client->passed_fd);
-    json_object_put(client->request);
-    json_object_put(client->reply);
-    free(client->buffer);
-    reader_count -= client->caller.uid != 0;
-    free(client);
-    if (client_count-- == CLIENTS_MAX)
-        event_add(listener, NULL);
-}
+    struct error error;
 
-static void wait_for(struct client *client, short what, event_callback_fn on_ready)
-{
-    daemon_drop_event(&client->event);
-    client->event = must(event_new(postern.loop, client->fd, what, on_ready, client));
-    event_add(client->event, &(struct timeval){.tv_sec = CLIENT_TIMEOUT_S});
-}
-
-static void write_reply(int fd UNUSED, short what, void *arg)
-{
-    struct client *client = arg;
-    ssize_t sent = message_send(client->fd, client->buffer + client->done,
-                                client->size - client->done, NULL, 0);
-
-    client->done += sent > 0 ? (size_t)sent : 0;
-    if (client->done < client->size && (sent > 0 || sent == -EAGAIN) && what != EV_TIMEOUT)
-        wait_for(client, EV_WRITE, write_reply);
-    else
-        client_free(client);
-}
-
-static int render(void *arg, struct error *error UNUSED)
-{
-    struct client *client = arg;
-    const char *text = json_line(client->reply);
-    uint32_t length = (uint32_t)strlen(text);
-
-    client->size = sizeof(length) + length;
-    client->done = 0;
-    client->buffer = xreallocarray(client->buffer, client->size, 1);
-    memcpy(client->buffer, &length, sizeof(length));
-    memcpy(client->buffer + sizeof(length), text, length);
-    json_object_put(TAKE(client->request));
-    json_object_put(TAKE(client->reply));
-    return 0;
-}
-
-static void render_and_write(void *client)
-{
-    job_await(render, client, NULL);
-    write_reply(-1, 0, client);
-}
-
-void client_reply(void *arg)
-{
-    struct client *client = arg;
-
-    if (client->request && client->length > PARSED_AT_ONCE_MAX) { /* its reply is as long */
-        jobs_add(render_and_write, client);
-        return;
-    }
-    render(client, NULL);
-    write_reply(-1, 0, client);
-}
-
-void client_warn(struct client *client, const char *format, ...)
-{
-    json_object *warnings = json_get(client->reply, "warnings", json_type_array);
-    char text[1024];
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(text, sizeof(text), format, args);
-    va_end(args);
-    json_push_text(warnings ? warnings : json_set(client->reply, "warnings", json_new_array()),
-                   text);
-}
-
-static void refuse(struct client *client, const char *why)
-{
-    json_set_text(client->reply, "error", why);
+    client_fail(client, fail(&error, code, "%s", why), &error);
     client_reply(client);
 }
 
@@ -130,24 +45,29 @@ static int receive(struct client *client, void *into, size_t size)
             return got ? (int)got : -ECONNRESET;
         if (fds.count > 0 && client->passed_fd < 0)
             client->passed_fd = take_fd(&fds.fd[0]);
+        if (fds.count > 1 && client->request_file < 0)
+            client->request_file = take_fd(&fds.fd[1]);
         client->done += (size_t)got;
     }
     client->done = 0;
     return 0;
 }
 
-static int parse(void *arg, struct error *error UNUSED)
+/* The one check of the version: no request of another is carried out. */
+static void take_request(struct client *client)
 {
-    struct client *client = arg;
+    AUTO_JSON json_object *message = json_parse(client->buffer, client->length);
 
-    client->request = json_parse(client->buffer, client->length);
-    return 0;
-}
-
-static void take_request(void *client)
-{
-    job_await(parse, client, NULL);
-    on_request(client);
+    client->request = json_object_get(json_get(message, "request", json_type_object));
+    if (!json_get_flag(message, "in_file") || client->caller.uid != 0)
+        close_at(&client->request_file);
+    else if (client->request_file < 0)
+        client->request_file = take_fd(&client->passed_fd);
+    if (json_is_text(json_object_object_get(message, "version"), POSTERN_VERSION))
+        requests_handle(client);
+    else
+        refuse(client, -EPROTO,
+               "the daemon is of version " POSTERN_VERSION ", and this program is not");
 }
 
 static void read_request(int fd UNUSED, short what, void *arg)
@@ -156,7 +76,7 @@ static void read_request(int fd UNUSED, short what, void *arg)
     int err = client->buffer ? 0 : receive(client, &client->length, sizeof(client->length));
 
     if (!err && client->length > (client->caller.uid ? READER_REQUEST_MAX : CONTROL_MESSAGE_MAX)) {
-        refuse(client, "the request is too large");
+        refuse(client, -EMSGSIZE, "the request is too large");
         return;
     }
     if (!err && !client->buffer)
@@ -164,11 +84,9 @@ static void read_request(int fd UNUSED, short what, void *arg)
     if (!err)
         err = receive(client, client->buffer, client->length);
     if (err == -EAGAIN && what != EV_TIMEOUT) {
-        wait_for(client, EV_READ, read_request);
+        client_wait(client, EV_READ, read_request);
     } else if (err) {
         client_free(client);
-    } else if (client->length > PARSED_AT_ONCE_MAX) {
-        jobs_add(take_request, client);
     } else {
         take_request(client);
     }
@@ -195,7 +113,7 @@ static const char *check_caller(const struct client *client)
 
     if (client->caller.uid != 0 && !is_reader(client))
         return "only root may talk to the daemon";
-    if (client->caller.uid != 0 && reader_count > READERS_MAX)
+    if (client->caller.uid != 0 && client_reader_count() > READERS_MAX)
         return "too many readers are asking at once";
     AUTO_FD int cgroup = pid > 0 ? cgroup_open_of_pid(pid) : -ESRCH;
 
@@ -215,19 +133,11 @@ static void on_connection(int fd, short what UNUSED, void *arg UNUSED)
         }
         return;
     }
-    struct client *client = xcalloc(1, sizeof(*client));
-
-    *client = (struct client){.fd = accepted, .passed_fd = -1, .reply = json_new()};
-    if (getsockopt(accepted, SOL_SOCKET, SO_PEERCRED, &client->caller,
-                   &(socklen_t){sizeof(client->caller)}) < 0)
-        client->caller = (struct ucred){.uid = (uid_t)-1};
-    reader_count += client->caller.uid != 0;
+    struct client *client = client_new(accepted, listener);
     const char *objection = check_caller(client);
 
-    if (++client_count == CLIENTS_MAX)
-        event_del(listener);
     if (objection)
-        refuse(client, objection);
+        refuse(client, -EPERM, objection);
     else
         read_request(-1, 0, client);
 }
@@ -246,7 +156,7 @@ int server_find_readers(struct error *error)
     return 0;
 }
 
-int server_start(void (*handle)(struct client *client), struct error *error)
+int server_start(struct error *error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = PATH_CONTROL};
     AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -257,7 +167,6 @@ int server_start(void (*handle)(struct client *client), struct error *error)
         file_share(PATH_RUN, postern.readers, postern.readers ? 0710 : 0700) ||
         listen(fd, SOMAXCONN) < 0)
         return fail_errno(error, -errno, "cannot listen on " PATH_CONTROL);
-    on_request = handle;
     listener = daemon_watch(take_fd(&fd), on_connection, NULL);
     return 0;
 }

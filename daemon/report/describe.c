@@ -2,17 +2,12 @@
 
 #include "base/file.h"
 #include "base/paths.h"
+#include "daemon/children/broker.h"
 #include "daemon/host.h"
-#include "daemon/jobs.h"
-#include "daemon/report/describe_broker.h"
 #include "daemon/report/events.h"
-#include "daemon/sandbox/compose.h"
-#include "daemon/sandbox/kept.h"
-#include "daemon/sandbox/meters.h"
-#include "daemon/sandbox/pod_bounds.h"
 #include "daemon/settings.h"
 #include "loader/maps.h"
-#include "policies/judge.h"
+#include "protocol/secrets.h"
 
 static uint64_t count_refusals(const struct sandbox *sandbox)
 {
@@ -44,7 +39,7 @@ json_object *describe_name(const struct sandbox *sandbox)
 
 json_object *describe_summary(const struct sandbox *sandbox)
 {
-    const struct policy *policy = &sandbox->ruleset->policy;
+    const struct ruleset *ruleset = sandbox->rules.ruleset;
     const struct spec *spec = &sandbox->spec;
     json_object *summary = json_new();
 
@@ -56,9 +51,9 @@ json_object *describe_summary(const struct sandbox *sandbox)
     json_set_text(summary, "image", spec->image);
     labels_put(summary, "labels", &spec->labels, false);
     json_set_text(summary, "mode",
-                  policy->unrestricted ? "unrestricted"
-                  : policy->audit      ? "audit"
-                                       : "enforce");
+                  ruleset_has(ruleset, TRAIT_UNRESTRICTED) ? "unrestricted"
+                  : ruleset_has(ruleset, TRAIT_AUDIT)      ? "audit"
+                                                           : "enforce");
     AUTO(texts_free) struct texts weaknesses = sandbox_weaknesses(sandbox);
 
     json_set_flag(summary, "weak", weaknesses.count > 0);
@@ -66,112 +61,12 @@ json_object *describe_summary(const struct sandbox *sandbox)
 
     ARRAY_EACH (reason, &weaknesses)
         json_push_text(weak, *reason);
-    json_set_int(summary, "entries", (int64_t)policy->count);
+    json_set_int(summary, "entries", ruleset->compiled->rule_count);
     json_set_int(summary, "grants", (int64_t)sandbox_dns_counters(sandbox)->grants);
     json_set_int(summary, "refused", (int64_t)count_refusals(sandbox));
     json_set_int(summary, "started", (int64_t)spec->started);
     json_set_text(summary, "damaged", sandbox->damage);
     return summary;
-}
-
-struct grant_listing {
-    const struct sandbox *sandbox;
-    json_object *list;
-};
-
-/* Lists those that can admit a new connection: not expired, and for a name that is still listed. */
-static void list_grant(const void *raw_key, const void *value, void *arg)
-{
-    const struct grant_listing *listing = arg;
-    const struct sandbox *sandbox = listing->sandbox;
-    const struct policy *policy = &sandbox->ruleset->policy;
-    const struct grant_key *key = raw_key;
-    const struct grant_slot *slots = ((const struct grant *)value)->slots;
-    char address[ADDR_TEXT_SIZE], text[NAME_LEN_MAX + 1], chain[CHAIN_SIZE];
-    uint64_t owner = key->owner & OWNER_RULESET ? sandbox->config.ruleset : sandbox->config.id;
-    uint64_t page = (key->owner ^ owner) >> GRANT_PAGE_SHIFT;
-
-    if (page >= GRANT_PAGES || key->owner != grant_page_owner(owner, page))
-        return;
-    for (const struct grant_slot *slot = slots; slot < slots + GRANT_SLOTS && slot->name_id;
-         slot++) {
-        int64_t left = (int64_t)slot->expires_s - (int64_t)(boot_ns() / NS_PER_S);
-
-        if (left <= 0 || !kernel_read_chain(&postern.kernel, owner, slot->name_id, chain) ||
-            policy_judge_name(policy, chain, 0, 0).verdict.action == ACTION_REFUSE)
-            continue;
-        chain_next(chain, text);
-        json_object *grant = json_push(listing->list, json_new());
-        AUTO_FREE char *escaped = text_escape(text, strlen(text));
-
-        json_set_text(grant, "address", addr_format(&key->addr, address));
-        json_set_text(grant, "name", escaped);
-        if (!(key->owner & OWNER_RULESET))
-            json_set_int(grant, "expires_in", left);
-    }
-}
-
-static int compare_grants(const void *left, const void *right)
-{
-    json_object *a = *(json_object *const *)left, *b = *(json_object *const *)right;
-    int order = strcmp(json_get_text(a, "name"), json_get_text(b, "name"));
-
-    return order ? order : strverscmp(json_get_text(a, "address"), json_get_text(b, "address"));
-}
-
-/* A name may be in several slots, and in the hosts file too. It is shown where it lasts longest. */
-static void drop_repeated_grants(json_object *sorted)
-{
-    for (size_t i = json_object_array_length(sorted); i-- > 1;) {
-        json_object *a = json_object_array_get_idx(sorted, i - 1);
-        json_object *b = json_object_array_get_idx(sorted, i);
-        bool first_lasts_longer =
-            json_get_int(a, "expires_in", INT64_MAX) > json_get_int(b, "expires_in", INT64_MAX);
-
-        if (compare_grants(&a, &b) == 0)
-            json_object_array_del_idx(sorted, first_lasts_longer ? i : i - 1, 1);
-    }
-}
-
-static json_object *describe_grants(const struct sandbox *sandbox)
-{
-    struct grant_listing listing = {sandbox, json_new_array()};
-
-    kernel_each_entry(postern.kernel.grants, sizeof(struct grant_key), sizeof(struct grant),
-                      list_grant, &listing);
-    json_object_array_sort(listing.list, compare_grants);
-    drop_repeated_grants(listing.list);
-    return listing.list;
-}
-
-static json_object *describe_edits(const struct spec *spec)
-{
-    json_object *edits = json_new_array();
-    AUTO_FREE char *lines = xstrdup(spec->removed ? spec->removed : "");
-    uint64_t now = boot_ns();
-
-    for (char *rest = lines; rest && *rest;) {
-        json_object *edit = json_push(edits, json_new());
-        const char *entry = strsep(&rest, "\n");
-
-        json_set_text(edit, "revoke", entry);
-        if (spec->kind->is_container && kept_removal(entry))
-            json_set_flag(edit, "kept", true);
-    }
-    ARRAY_EACH (added, &spec->added) {
-        uint64_t deadline = added->deadline_ns;
-
-        if (deadline && deadline <= now)
-            continue;
-        json_object *edit = json_push(edits, json_new());
-
-        json_set_text(edit, "allow", added->entry);
-        if (spec->kind->is_container && kept_addition(added))
-            json_set_flag(edit, "kept", true);
-        if (deadline)
-            json_set_int(edit, "expires_in", (int64_t)((deadline - now + NS_PER_S - 1) / NS_PER_S));
-    }
-    return edits;
 }
 
 static json_object *describe_reasons(const __u64 *counts)
@@ -192,7 +87,7 @@ static json_object *describe_counters(const struct sandbox *sandbox)
         const char *key;
         uint64_t value;
     } plain[] = {
-        {"aborted", sandbox->aborted},
+        {"aborted", sandbox->sweeping.aborted},
         {"broker_refused", sandbox->requests_refused},
         {"dns_cached", dns->queries[DNS_CACHED]},
         {"dns_forwarded", dns->queries[DNS_FORWARDED]},
@@ -216,77 +111,41 @@ static json_object *describe_counters(const struct sandbox *sandbox)
     return counters;
 }
 
-static void add_lines(json_object *to, const char *key, const char *text)
+/* It holds no value, handle or placeholder. */
+static void describe_broker(const struct sandbox *sandbox, json_object *into)
 {
-    json_object *list = text ? json_set(to, key, json_new_array()) : NULL;
-    AUTO_FREE char *lines = text ? xstrdup(text) : NULL;
+    const struct spec *spec = &sandbox->spec;
+    json_object *secrets = json_set(into, "secrets", json_new_array());
 
-    for (char *rest = lines; rest && *rest;)
-        json_push_text(list, strsep(&rest, "\n"));
+    json_set_text(into, "ca", spec->ca);
+    json_set_text(into, "broker", broker_runs(sandbox) ? "running" : "idle");
+    ARRAY_EACH (loan, &spec->loans) {
+        AUTO(secret_free) struct secret secret = {0};
+        json_object *item = json_push(secrets, json_new());
+
+        json_set_text(item, "name", loan->name);
+        json_set_flag(item, "removed",
+                      secret_read(loan->name, &secret, &(struct error){""}) ||
+                          !secret_is_lent(&secret, loan, spec));
+    }
 }
 
-static void describe_override(const struct spec *spec, json_object *full)
+json_object *describe_in_full(const struct sandbox *sandbox, bool with_spec)
 {
-    json_object *override = spec->own_policy ? json_set(full, "override", json_new()) : NULL;
+    json_object *full = spec_write(&sandbox->spec, SPEC_SOURCES, describe_summary(sandbox));
 
-    if (!override)
-        return;
-    add_lines(override, "own_rules", spec->own_policy);
-    json_set_flag(override, "kept", spec->is_kept);
-    json_set_flag(override, "within_own", spec->is_cut);
-}
-
-struct listing {
-    const struct sandbox *sandbox;
-    bool with_grants;
-    json_object *full, *grants;
-};
-
-static int list_rules_and_grants(void *arg, struct error *error UNUSED)
-{
-    struct listing *listing = arg;
-
-    add_lines(listing->full, "rules", listing->sandbox->ruleset->text ?: "");
-    listing->grants = listing->with_grants ? describe_grants(listing->sandbox) : NULL;
-    return 0;
-}
-
-json_object *describe_in_full(const struct sandbox *sandbox, bool with_grants)
-{
-    json_object *full = describe_summary(sandbox);
-    struct listing listing = {sandbox, with_grants, full, NULL};
-
-    job_await(list_rules_and_grants, &listing, NULL);
-    spec_write(&sandbox->spec, SPEC_SOURCES, full);
-    json_set(full, "edits", describe_edits(&sandbox->spec));
-    describe_override(&sandbox->spec, full);
-    if (sandbox->ruleset->policy.has_limits)
-        json_set(full, "limits", meters_describe(sandbox));
-    describe_broker(sandbox, full);
-    AUTO_FREE char *warnings = pod_bounds_warnings(&sandbox->spec);
-
-    add_lines(full, "policy_warnings", warnings);
-    json_set_text(full, "policy_error", sandbox->policy_error);
-    if (with_grants)
-        json_set(full, "grants", listing.grants);
+    if (sandbox->broker)
+        describe_broker(sandbox, full);
+    json_set_text(full, "policy_error", sandbox->following.error);
     json_set(full, "counters", describe_counters(sandbox));
-    return full;
-}
-
-void describe_spec(const struct sandbox *sandbox, json_object *into)
-{
-    AUTO_SPEC struct spec checked = {0};
-    struct error error;
-    json_object *spec = json_set(into, "spec", spec_write(&sandbox->spec, SPEC_STATE, json_new()));
+    if (!with_spec || sandbox->damage)
+        return full;
+    json_object *spec = json_set(full, "spec", spec_write(&sandbox->spec, SPEC_STATE, json_new()));
 
     /* Readers get this too. */
     json_object_object_del(spec, "ca_key");
     json_object_object_del(spec, "loans");
-    spec_copy(&checked, &sandbox->spec, SPEC_STATE);
-    if (compose_check_apart(&checked, &error))
-        json_set_text(into, "out_of_bounds", error.text);
-    else
-        json_set_flag(into, "bounds_changed", strcmp(checked.bounds, sandbox->spec.bounds) != 0);
+    return full;
 }
 
 static void describe_settings(json_object *into)
@@ -318,9 +177,9 @@ static void describe_settings(json_object *into)
 
 void describe_config(json_object *into)
 {
-    struct endpoint servers[LINK_UPSTREAMS_MAX];
+    const struct endpoint *servers = host_upstreams()->at;
     json_object *upstreams = json_set(into, "upstreams", json_new_array());
-    size_t count = host_upstreams(servers);
+    size_t count = host_upstreams()->count;
     char address[ADDR_TEXT_SIZE];
 
     for (size_t i = 0; i < count; i++) {

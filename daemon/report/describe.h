@@ -4,10 +4,10 @@
 #include "daemon/registry.h"
 
 json_object *describe_summary(const struct sandbox *sandbox);
-json_object *describe_in_full(const struct sandbox *sandbox, bool with_grants);
+/* Without the keys that need its policy: see compiler/show.h. Its spec is for Postern's commands.
+ */
+json_object *describe_in_full(const struct sandbox *sandbox, bool with_spec);
 
 /* These are for Postern's own commands. */
 json_object *describe_name(const struct sandbox *sandbox);
-/* Its whole spec, and how that stands to the host's defaults and ceiling as they are now. */
-void describe_spec(const struct sandbox *sandbox, json_object *into);
 void describe_config(json_object *into);

@@ -9,13 +9,8 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "protocol/info.h"
-#include "protocol/words.h"
 
 #define PAGE_BYTES 4096
-#define REFUSALS_SHOWN 20
-#define REFUSED_BYTES_MAX (1U << 17)
-#define TIME_LEN (sizeof("2000-01-01T00:00:00Z") - 1)
-#define WRITE_GAP_NS (NS_PER_S / 10)
 #define UNCLAIMED_S 600
 
 /* A file that cannot be brought up to date goes, since it would mislead. */
@@ -32,8 +27,8 @@ static void show_policy(const char *directory, struct ruleset *ruleset)
 {
     AUTO_FREE char *path = xasprintf("%s/policy.txt", directory);
     AUTO_FREE char *draft = xasprintf("%s.new", path);
-    bool shares = strnlen(ruleset->text, PAGE_BYTES) == PAGE_BYTES &&
-                  getxattr(directory, "security.selinux", NULL, 0) < 0;
+    struct bytes text = compiled_section(ruleset->compiled, SECTION_TEXT);
+    bool shares = text.len >= PAGE_BYTES && getxattr(directory, "security.selinux", NULL, 0) < 0;
 
     if (shares && ruleset->shown &&
         linkat(fileno(ruleset->shown), "", AT_FDCWD, draft, AT_EMPTY_PATH) == 0) {
@@ -43,7 +38,8 @@ static void show_policy(const char *directory, struct ruleset *ruleset)
         if (is_there)
             return;
     }
-    write_file(directory, "policy.txt", ruleset->text);
+    if (file_replace(path, text.at, text.len, 0444))
+        unlink(path);
     if (ruleset->shown)
         fclose(ruleset->shown);
     ruleset->shown = shares ? fopen(path, "re") : NULL;
@@ -59,73 +55,25 @@ void info_write_policy(const struct sandbox *sandbox)
         return;
     AUTO_FREE char *refused = xasprintf("%s/refused.txt", directory);
 
-    show_policy(directory, sandbox->ruleset);
+    show_policy(directory, sandbox->rules.ruleset);
     if (access(refused, F_OK) < 0)
         write_file(directory, "refused.txt", "");
 }
 
-/* Takes over `line`, which goes last. An earlier one that differs only in its time goes. */
-static void add_line(struct texts *lines, char *line)
+int info_open_refused(const struct spec *spec)
 {
-    size_t dropped = lines->count == REFUSALS_SHOWN ? 0 : lines->count;
+    AUTO_FREE char *directory = spec->hides_info ? NULL : info_path(spec);
+    AUTO_FREE char *path = directory ? xasprintf("%s/refused.txt", directory) : NULL;
 
-    for (size_t i = 0; i < lines->count; i++)
-        if (strcmp(lines->at[i] + TIME_LEN, line + TIME_LEN) == 0)
-            dropped = i;
-    if (dropped < lines->count) {
-        free(lines->at[dropped]);
-        memmove(lines->at + dropped, lines->at + dropped + 1,
-                (--lines->count - dropped) * sizeof(*lines->at));
-    }
-    ARRAY_ADD(lines, line);
+    return path ? file_open(AT_FDCWD, path) : -ENOENT;
 }
 
-/* The file is the only memory of earlier ones, so an idle sandbox costs nothing here. */
-static void write_refusals(int fd UNUSED, short what UNUSED, void *arg)
+void info_write_refused(const struct spec *spec, const char *text)
 {
-    struct sandbox *sandbox = arg;
-    AUTO_FREE char *directory = info_path(&sandbox->spec);
-    AUTO_FREE char *path = xasprintf("%s/refused.txt", directory);
-    AUTO(texts_free) struct texts lines = {0};
-    AUTO_FREE char *before = NULL;
-    AUTO_FREE char *text = NULL;
+    AUTO_FREE char *directory = spec->hides_info ? NULL : info_path(spec);
 
-    if (sandbox->unshown.count == 0) {
-        daemon_drop_event(&sandbox->info_timer);
-        return;
-    }
-    (void)file_read(path, REFUSED_BYTES_MAX, &before, NULL);
-    for (char *rest = before, *line; (line = strsep(&rest, "\n")) && strlen(line) > TIME_LEN;)
-        add_line(&lines, xstrdup(line));
-    ARRAY_EACH (line, &sandbox->unshown)
-        add_line(&lines, TAKE(*line));
-    texts_free(&sandbox->unshown);
-    ARRAY_EACH (line, &lines) {
-        text_append(&text, *line);
-        text_append(&text, "\n");
-    }
-    write_file(directory, "refused.txt", text ?: "");
-    daemon_after(&sandbox->info_timer, WRITE_GAP_NS, write_refusals, sandbox);
-}
-
-void info_note_refusal(struct sandbox *sandbox, json_object *record)
-{
-    if (!sandbox_name_is_valid(sandbox->spec.info) || sandbox->spec.hides_info ||
-        sandbox_by_id(sandbox->config.id) != sandbox)
-        return;
-    /* It may be an address that the resolver kept from it. */
-    if (json_get_text(record, "name"))
-        json_object_object_del(record, "address");
-    AUTO_FREE char *destination = words_for_destination(record);
-    const char *entry = json_get_text(record, "suggest");
-
-    add_line(&sandbox->unshown,
-             xasprintf("%.*sZ  %s  %s  %s%s", (int)TIME_LEN - 1, json_get_text(record, "time"),
-                       destination, json_get_text(record, "reason"),
-                       entry ? "ask the operator to allow: " : "",
-                       entry ?: words_of_advice(record)));
-    if (!sandbox->info_timer)
-        write_refusals(-1, 0, sandbox);
+    if (directory)
+        write_file(directory, "refused.txt", text);
 }
 
 static void remove_directory(const char *directory)

@@ -5,8 +5,9 @@
 
 /* And the certificate of its authority, if it has one. */
 void info_write_policy(const struct sandbox *sandbox);
-/* Takes a record of the event log. */
-void info_note_refusal(struct sandbox *sandbox, json_object *record);
+/* The recorder words refused.txt, and is given the file as it is to go on from, for reading. */
+int info_open_refused(const struct spec *spec);
+void info_write_refused(const struct spec *spec, const char *text);
 void info_remove(const struct spec *spec);
 /* Removes the directories of sandboxes that never started. It looks once a minute at most. */
 void info_prune(void);

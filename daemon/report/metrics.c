@@ -1,166 +1,61 @@
 #include "daemon/report/metrics.h"
 
-#include <inttypes.h>
-
-#include "base/file.h"
-#include "base/paths.h"
-#include "daemon/registry.h"
+#include "daemon/children/recorder.h"
+#include "daemon/children/resolver.h"
 #include "loader/maps.h"
-#include "policies/judge.h"
+#include "protocol/compiled.h"
+#include "protocol/metrics.h"
 
-static struct event *file_timer;
-
-static void describe(FILE *out, const char *name, const char *type, const char *help)
+static void gather(uint64_t words[METRICS_WORDS])
 {
-    fprintf(out, "# HELP postern_%s %s\n# TYPE postern_%s %s\n", name, help, name, type);
-}
-
-/* One value, or several that a label tells apart. The list ends at the first without a label. */
-struct sample {
-    const char *label;
-    uint64_t value;
-};
-
-static void put_family(FILE *out, const char *name, const char *key, const char *help,
-                       const struct sample *samples)
-{
-    describe(out, name, text_ends_with(name, "_total") ? "counter" : "gauge", help);
-    if (!key)
-        fprintf(out, "postern_%s %" PRIu64 "\n", name, samples->value);
-    for (; samples->label; samples++)
-        fprintf(out, "postern_%s{%s=\"%s\"} %" PRIu64 "\n", name, key, samples->label,
-                samples->value);
-}
-
-#define SAMPLES(...) ((const struct sample[]){__VA_ARGS__, {NULL, 0}})
-
-static void put_one(FILE *out, const char *name, const char *help, uint64_t value)
-{
-    put_family(out, name, NULL, help, &(struct sample){NULL, value});
-}
-
-static void put_verdict(FILE *out, const char *verdict, enum reason reason, uint64_t count)
-{
-    fprintf(out, "postern_verdicts_total{verdict=\"%s\",reason=\"%s\"} %" PRIu64 "\n", verdict,
-            reason_name(reason), count);
-}
-
-static void put_verdicts(FILE *out, const struct verdict_counts *counts)
-{
-    describe(out, "verdicts_total", "counter", "Verdicts of the kernel programs.");
-    for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
-        put_verdict(out, reason_passes(reason) ? "allow" : "deny", reason,
-                    counts->verdicts[reason]);
-        if (!reason_passes(reason))
-            put_verdict(out, "audit", reason, counts->audited[reason]);
-    }
-}
-
-static void put_sandboxes(FILE *out)
-{
-    uint64_t unrestricted = 0;
-    uint64_t audit = 0;
-    uint64_t damaged = 0;
+    struct metrics all = {.sandboxes_limit = postern.config.dns.max_sandboxes,
+                          .aborted = aborts_total(),
+                          .resolver_restarts = resolver_restarts(),
+                          .recorder_restarts = recorder_counts()->restarts,
+                          .events_dropped = recorder_counts()->events_dropped,
+                          .forwards_dropped = recorder_counts()->forwards_dropped,
+                          .kernel = kernel_totals(&postern.kernel),
+                          .dns = *postern.counters};
     const struct sandbox *sandbox;
 
     TAILQ_FOREACH (sandbox, &sandboxes, link) {
         if (sandbox->damage)
-            damaged++;
-        else if (sandbox->ruleset->policy.unrestricted)
-            unrestricted++;
-        else if (sandbox->ruleset->policy.audit)
-            audit++;
+            all.damaged++;
+        else if (ruleset_has(sandbox->rules.ruleset, TRAIT_UNRESTRICTED))
+            all.unrestricted++;
+        else if (ruleset_has(sandbox->rules.ruleset, TRAIT_AUDIT))
+            all.audited++;
+        else
+            all.enforced++;
     }
-    put_family(out, "sandboxes", "mode", "Live sandboxes.",
-               SAMPLES({"enforce", sandbox_count - audit - unrestricted - damaged},
-                       {"audit", audit}, {"unrestricted", unrestricted}, {"damaged", damaged}));
-    put_one(out, "sandboxes_limit", "The most sandboxes that can be attached.",
-            postern.config.dns.max_sandboxes);
+    memcpy(words, &all, sizeof(all));
 }
 
-static void put_latency(FILE *out, const struct dns_counters *dns)
+void metrics_describe(json_object *reply)
 {
-    static const char name[] = "dns_upstream_duration_seconds";
-    static const uint32_t bounds_us[DNS_LATENCY_BUCKETS - 1] = {DNS_LATENCY_BOUNDS_US};
-    uint64_t count = 0;
+    json_object *list = json_set(reply, "counters", json_new_array());
+    uint64_t words[METRICS_WORDS];
 
-    describe(out, name, "histogram", "How long upstream servers took to answer.");
-    for (size_t i = 0; i < COUNT(bounds_us); i++) {
-        count += dns->latency_buckets[i];
-        fprintf(out, "postern_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds_us[i] / 1e6, count);
-    }
-    count += dns->latency_buckets[COUNT(bounds_us)];
-    fprintf(out, "postern_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
-    fprintf(out, "postern_%s_sum %.6f\n", name, (double)dns->latency_sum_us / 1e6);
-    fprintf(out, "postern_%s_count %" PRIu64 "\n", name, count);
+    gather(words);
+    for (size_t i = 0; i < COUNT(words); i++)
+        json_push(list, must(json_object_new_uint64(words[i])));
 }
 
-static void put_dns(FILE *out, const struct dns_counters *dns)
+/* The text comes back with the receipt. */
+static void on_file_due(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-    const uint64_t *queries = dns->total.queries;
+    static struct event *timer;
+    uint64_t words[METRICS_WORDS];
 
-    put_family(out, "dns_queries_total", "result", "Queries from sandboxes, by how they ended.",
-               SAMPLES({"cached", queries[DNS_CACHED]}, {"forwarded", queries[DNS_FORWARDED]},
-                       {"refused", queries[DNS_REFUSED]}, {"limited", queries[DNS_LIMITED]},
-                       {"failed", queries[DNS_FAILED]}, {"malformed", queries[DNS_MALFORMED]}));
-    put_family(out, "limit_hits_total", "limit", "Times that a sandbox met a limit.",
-               SAMPLES({"dns-queries-per-second", dns->total.over_rate},
-                       {"dns-new-names-per-minute", dns->total.over_new_names},
-                       {"dns-pending", dns->total.over_pending},
-                       {"dns-tcp-connections", dns->total.tcp_closed},
-                       {"max-grants", dns->total.grants_evicted},
-                       {"map-capacity", dns->total.grants_full}));
-    put_one(out, "dns_cache_entries", "Answers in the cache.", dns->cache_entries);
-    put_one(out, "dns_cache_bytes", "Memory that the cache takes.", dns->cache_bytes);
-    put_latency(out, dns);
-    put_family(out, "map_entries", "map", "Entries that the resolver holds in the kernel's maps.",
-               SAMPLES({"grants", dns->total.grants}, {"names", dns->names}));
-    put_family(
-        out, "map_capacity", "map", "The most entries that it can hold there.",
-        SAMPLES({"grants", GRANTS_MAX - HOSTS_RESERVE}, {"names", NAMES_MAX - HOSTS_RESERVE}));
-}
-
-char *metrics_format(void)
-{
-    struct verdict_counts counts = kernel_totals(&postern.kernel);
-    char *text = NULL;
-    size_t len;
-    FILE *out = must(open_memstream(&text, &len));
-
-    put_family(out, "build_info", "version", "The running daemon.", SAMPLES({POSTERN_VERSION, 1}));
-    put_sandboxes(out);
-    put_verdicts(out, &counts);
-    put_one(out, "aborted_connections_total", "Live connections that were ended.", postern.aborted);
-    put_one(out, "connections_total", "Connections that sandboxes were allowed.",
-            counts.traffic.connections);
-    put_family(out, "traffic_bytes_total", "direction", "Payload to and from sandboxes.",
-               SAMPLES({"sent", counts.traffic.sent}, {"received", counts.traffic.received}));
-    put_dns(out, postern.counters);
-    put_family(out, "events_dropped_total", "by", "Events that did not reach the log.",
-               SAMPLES({"kernel", counts.events_dropped},
-                       {"resolver", postern.counters->total.events_dropped},
-                       {"daemon", postern.events_dropped}));
-    put_one(out, "log_to_dropped_total", "Records that the journal or syslog did not take in time.",
-            postern.forwards_dropped);
-    put_one(out, "resolver_restarts_total", "Times that the resolver was started again.",
-            postern.resolver_restarts);
-    return must(fclose(out) == 0 ? text : NULL);
-}
-
-static void write_file(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-    static int last_result;
-    AUTO_FREE char *text = metrics_format();
-    int r = file_replace(postern.config.metrics_file, text, strlen(text), 0644);
-
-    if (r < 0 && r != last_result)
-        say("cannot write %s (metrics-file): %s", postern.config.metrics_file, strerror(-r));
-    last_result = r;
-    daemon_after(&file_timer, postern.config.metrics_interval_seconds * NS_PER_S, write_file, NULL);
+    gather(words);
+    if (recorder_counts()->trouble != -ETIMEDOUT)
+        (void)recorder_send_bytes((struct recorder_message){.type = RECORDER_METRICS}, NULL, NULL,
+                                  words, sizeof(words));
+    daemon_after(&timer, postern.config.metrics_interval_seconds * NS_PER_S, on_file_due, NULL);
 }
 
 void metrics_start(void)
 {
     if (postern.config.metrics_file)
-        write_file(-1, 0, NULL);
+        on_file_due(-1, 0, NULL);
 }

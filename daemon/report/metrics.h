@@ -1,9 +1,9 @@
-/* Counters in the text format of Prometheus. None has a sandbox as a label: those are unbounded. */
+/* Gathers the counters of protocol/metrics.h. Others put them into words. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "base/json.h"
 
-/* The caller frees it. */
-char *metrics_format(void);
+/* Fills in the reply to a "metrics" request. */
+void metrics_describe(json_object *reply);
 /* Keeps the file of `metrics-file` up to date. Without that key, it sets no timer. */
 void metrics_start(void);

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/file.h"
+#include "daemon/children/resolver.h"
 #include "daemon/report/events.h"
 #include "daemon/sandbox/meters.h"
 #include "loader/connections.h"
@@ -15,10 +16,19 @@
 #define ROUNDS_MAX 256
 /* After so many in a row, a sandbox waits in line with the others that keep asking. */
 #define PROMPT_SWEEPS 8
-#define LINE_SHARE 16 /* they get one part in this many of the daemon's time */
+/* Each gets one part in this many of the daemon's time. */
+#define SANDBOX_SHARE 50
+#define LINE_SHARE 16
 #define RESTART_SHARE 2
 
-static uint64_t usual_sweep_ns = 1000000, line_ends_ns;
+static TAILQ_HEAD(, sandbox) line = TAILQ_HEAD_INITIALIZER(line);
+static struct event *line_timer;
+static uint64_t total;
+
+uint64_t aborts_total(void)
+{
+    return total;
+}
 
 static bool owns_cgroup(const struct sandbox_config *config, uint64_t cgroup_id)
 {
@@ -40,10 +50,10 @@ static void find_namespaces(struct sandbox *sandbox, struct spread *spread)
         if (tally.other_netns[i] == sandbox->config.host_netns_cookie)
             spread_add(spread, file_open_netns(0));
     }
-    if (!has_used_others && sandbox->is_swept && !sandbox->is_spread)
+    if (!has_used_others && sandbox->sweeping.is_swept && !sandbox->sweeping.is_spread)
         return;
     spread_add_threads(spread, sandbox->config.id);
-    sandbox->is_spread |= spread->count > 1;
+    sandbox->sweeping.is_spread |= spread->count > 1;
     for (size_t i = 0; i < TALLY_NETNS; i++)
         spread->is_partial |= tally.other_netns[i] && !spread_has(spread, tally.other_netns[i]);
 }
@@ -52,17 +62,17 @@ static struct sweep plan_sweep(const struct sandbox *sandbox, const struct open_
                                const struct ruleset *before)
 {
     const struct sandbox_config *config = &sandbox->config;
-    bool is_home = netns->cookie == config->netns_cookie;
+    bool is_first = netns->cookie == config->netns_cookie;
 
     return (struct sweep){
         .kernel = &postern.kernel,
         .config = config,
-        .ruleset = sandbox->ruleset,
+        .ruleset = sandbox->rules.ruleset,
         .broker_cgroup_id = sandbox->broker_cgroup_id,
-        .has_dns_socket = is_home,
-        .owns_netns = is_home ? config->own_netns : netns->cookie != config->host_netns_cookie,
+        .has_dns_socket = is_first,
+        .owns_netns = is_first ? config->own_netns : netns->cookie != config->host_netns_cookie,
         .before = before,
-        .all_udp = !sandbox->is_swept,
+        .all_udp = !sandbox->sweeping.is_swept,
         .is_renewal = sandbox->is_restored && !before,
         .spent = meters_review(sandbox),
         .owns_cgroup = owns_cgroup,
@@ -77,8 +87,9 @@ static bool abort_victims(struct sandbox *sandbox, struct sweep sweep, int diag,
     int err = sweep_find(&sweep, diag);
 
     ARRAY_EACH (victim, &sweep.victims) {
-        int outcome =
-            victim->is_older && sandbox->is_priming ? -ENOENT : diag_abort(diag, &victim->socket);
+        int outcome = victim->is_older && sandbox->sweeping.is_priming
+                          ? -ENOENT
+                          : diag_abort(diag, &victim->socket);
 
         if (outcome == 0 && !victim->is_reported)
             events_record(sandbox, &victim->event);
@@ -97,7 +108,7 @@ static bool sweep_netns(struct sandbox *sandbox, const struct open_netns *netns,
 {
     AUTO_FD int diag = diag_open(netns->fd);
     /* An edit's caller waits for all of them. The sandbox itself gets one round at a time. */
-    int rounds = before || !sandbox->is_swept ? ROUNDS_MAX : 1;
+    int rounds = before || !sandbox->sweeping.is_swept ? ROUNDS_MAX : 1;
 
     if (diag < 0)
         swept->err = diag;
@@ -121,9 +132,10 @@ struct swept aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
         is_done &= sweep_netns(sandbox, &spread.at[i], before, &swept);
     swept.is_partial = spread.is_partial;
     swept.netns_count = spread.count;
-    sandbox->aborted += swept.aborted;
-    postern.aborted += swept.aborted;
-    sandbox->is_swept = !swept.err && !sandbox->is_priming && (is_done || !before);
+    sandbox->sweeping.aborted += swept.aborted;
+    total += swept.aborted;
+    sandbox->sweeping.is_swept =
+        !swept.err && !sandbox->sweeping.is_priming && (is_done || !before);
     if (!is_done)
         aborts_sweep_soon(sandbox);
     /* Once, since a sandbox can ask for sweeps without end. */
@@ -138,53 +150,68 @@ static void on_sweep_due(int fd UNUSED, short what UNUSED, void *arg)
 {
     struct sandbox *sandbox = arg;
     uint64_t start = boot_ns();
+
+    daemon_drop_event(&sandbox->sweeping.timer);
     size_t netns_count = aborts_sweep(sandbox, NULL).netns_count;
-    uint64_t took_ns = boot_ns() - start, gap = SWEEP_GAP_MIN_NS + took_ns * DAEMON_SHARE;
+    uint64_t gap = SWEEP_GAP_MIN_NS + (boot_ns() - start) * SANDBOX_SHARE;
 
-    sandbox->next_sweep_ns = start + MIN(gap, SWEEP_GAP_MAX_NS * MAX(netns_count, 1));
-    usual_sweep_ns = (15 * usual_sweep_ns + MIN(took_ns, 4 * usual_sweep_ns)) / 16;
+    sandbox->sweeping.next_ns = start + MIN(gap, SWEEP_GAP_MAX_NS * MAX(netns_count, 1));
 }
 
-static bool is_due(const struct sandbox *sandbox)
+void aborts_end(struct sandbox *sandbox)
 {
-    return sandbox->sweep_timer && evtimer_pending(sandbox->sweep_timer, NULL);
+    daemon_drop_event(&sandbox->sweeping.timer);
+    if (sandbox->sweeping.is_in_line)
+        TAILQ_REMOVE(&line, sandbox, sweeping.link);
+    sandbox->sweeping.is_in_line = false;
 }
 
-/* Returns how long it is until then. */
-static uint64_t take_turn(uint64_t *line_ns, unsigned share)
+static void serve_line(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-    uint64_t now = boot_ns(), turn = MAX(*line_ns, now);
+    struct sandbox *sandbox = TAILQ_FIRST(&line);
+    uint64_t start = boot_ns();
 
-    *line_ns = turn + usual_sweep_ns * share;
-    return turn - now;
-}
-
-void aborts_sweep_soon(struct sandbox *sandbox)
-{
-    uint64_t now = boot_ns(),
-             wait_ns = sandbox->next_sweep_ns > now ? sandbox->next_sweep_ns - now : 0;
-
-    if (is_due(sandbox))
+    if (!sandbox) {
+        daemon_drop_event(&line_timer);
         return;
-    sandbox->sweeps_in_a_row =
-        now < sandbox->next_sweep_ns + NS_PER_S ? sandbox->sweeps_in_a_row + 1 : 0;
-    uint64_t in_line_ns =
-        sandbox->sweeps_in_a_row >= PROMPT_SWEEPS ? take_turn(&line_ends_ns, LINE_SHARE) : 0;
+    }
+    bool keeps_asking = sandbox->sweeping.is_swept;
 
-    daemon_after(&sandbox->sweep_timer, MAX(wait_ns, in_line_ns), on_sweep_due, sandbox);
+    aborts_end(sandbox);
+    if (keeps_asking) /* its wait in the line earns it no prompt sweep */
+        sandbox->sweeping.prompt.empty_ns = start;
+    aborts_sweep(sandbox, NULL);
+    uint64_t gap = (boot_ns() - start) * (keeps_asking ? LINE_SHARE : RESTART_SHARE);
+
+    daemon_after(&line_timer, MIN(gap, SWEEP_GAP_MAX_NS), serve_line, NULL);
 }
 
 void aborts_sweep_in_turn(struct sandbox *sandbox)
 {
-    static uint64_t restart_line_ns;
+    if (!sandbox->sweeping.is_in_line)
+        TAILQ_INSERT_TAIL(&line, sandbox, sweeping.link);
+    sandbox->sweeping.is_in_line = true;
+    if (!line_timer)
+        daemon_after(&line_timer, 0, serve_line, NULL);
+}
 
-    daemon_after(&sandbox->sweep_timer, take_turn(&restart_line_ns, RESTART_SHARE), on_sweep_due,
-                 sandbox);
+void aborts_sweep_soon(struct sandbox *sandbox)
+{
+    struct sweeping *sweeping = &sandbox->sweeping;
+    uint64_t now = boot_ns();
+
+    if (sweeping->timer || (sweeping->is_in_line && sweeping->is_swept))
+        return;
+    if (bucket_take(&sweeping->prompt, 1, PROMPT_SWEEPS))
+        daemon_after(&sweeping->timer, sweeping->next_ns > now ? sweeping->next_ns - now : 0,
+                     on_sweep_due, sandbox);
+    else
+        aborts_sweep_in_turn(sandbox);
 }
 
 struct priming {
     uint64_t id;
-    resolver_done_fn done;
+    done_fn *done;
     void *arg;
 };
 
@@ -194,7 +221,7 @@ static void on_primed(void *arg)
     struct sandbox *sandbox = sandbox_by_id(priming->id);
 
     if (sandbox) {
-        sandbox->is_priming = false;
+        sandbox->sweeping.is_priming = false;
         aborts_sweep(sandbox, NULL);
     }
     priming->done(priming->arg);
@@ -215,7 +242,7 @@ static int add_refused_peers(const struct sandbox *sandbox, const struct open_ne
     return err;
 }
 
-void aborts_sweep_older(struct sandbox *sandbox, resolver_done_fn done, void *arg)
+void aborts_sweep_older(struct sandbox *sandbox, done_fn *done, void *arg)
 {
     AUTO(spread_close) struct spread spread = {0};
     struct peers peers = {0};
@@ -225,14 +252,14 @@ void aborts_sweep_older(struct sandbox *sandbox, resolver_done_fn done, void *ar
     for (size_t i = 0; i < spread.count; i++)
         has_failed |= add_refused_peers(sandbox, &spread.at[i], &peers) != 0;
     if (!has_failed && peers.count == 0) {
-        sandbox->is_swept = true;
+        sandbox->sweeping.is_swept = true;
         done(arg);
         return;
     }
     struct priming *priming = xcalloc(1, sizeof(*priming));
 
     *priming = (struct priming){sandbox->config.id, done, arg};
-    sandbox->is_priming = true;
+    sandbox->sweeping.is_priming = true;
     resolver_prime(sandbox, peers.at, peers.count, on_primed, priming);
     free(peers.at);
 }

@@ -8,6 +8,7 @@
 
 #include "base/cgroup.h"
 #include "base/devices.h"
+#include "daemon/registry.h"
 #include "loader/frames.h"
 
 #define NOTICES_AT_ONCE 64
@@ -68,21 +69,21 @@ static int guard(struct sandbox *sandbox, struct error *error)
     /* If the addresses cannot be listed, the last list must stand: an empty one refuses all. */
     bpf_map_lookup_elem(postern.kernel.guarded, &key, &own);
     own.events_per_second = postern.config.events_per_second;
-    int err = frames_guard(&postern.kernel, netns, &sandbox->netns_number, &own, error);
+    int err = frames_guard(&postern.kernel, netns, &sandbox->guarding.netns_number, &own, error);
 
     if (bpf_map_update_elem(postern.kernel.guarded, &key, &own, BPF_ANY))
         return fail_errno(error, -errno, "its addresses cannot be stored");
-    sandbox->is_guarded = true;
+    sandbox->guarding.is_on = true;
     return err;
 }
 
 static void guard_again(struct sandbox *sandbox)
 {
-    bool was_held = !sandbox->unguarded;
+    bool was_held = !sandbox->guarding.weakness;
 
     guards_raise(sandbox);
-    if (was_held && sandbox->unguarded)
-        say("%s has become weak: %s", sandbox->spec.name, sandbox->unguarded);
+    if (was_held && sandbox->guarding.weakness)
+        say("%s has become weak: %s", sandbox->spec.name, sandbox->guarding.weakness);
 }
 
 static void on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
@@ -91,19 +92,19 @@ static void on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 
     guards_list_tap_drivers();
     TAILQ_FOREACH (sandbox, &sandboxes, link)
-        if (sandbox->is_guard_due)
+        if (sandbox->guarding.is_due)
             guard_again(sandbox);
 }
 
 void guards_raise(struct sandbox *sandbox)
 {
     struct error why;
-    int err = sandbox->is_guarded || needs_guard(&sandbox->spec) ? guard(sandbox, &why) : 0;
+    int err = sandbox->guarding.is_on || needs_guard(&sandbox->spec) ? guard(sandbox, &why) : 0;
 
-    sandbox->is_guard_due = sandbox->is_guarded && retry_if_short(err);
-    free(TAKE(sandbox->unguarded));
+    sandbox->guarding.is_due = sandbox->guarding.is_on && retry_if_short(err);
+    free(TAKE(sandbox->guarding.weakness));
     if (err && sandbox->spec.raw == RAW_HELD)
-        sandbox->unguarded =
+        sandbox->guarding.weakness =
             xasprintf("its packet sockets cannot be held, since %s; start it without CAP_NET_RAW "
                       "(--cap-drop=NET_RAW), or with --runtime postern",
                       why.text);
@@ -117,7 +118,7 @@ void guards_lower(struct sandbox *sandbox)
     if (bpf_map_delete_elem(postern.kernel.guarded, &key))
         return;
     TAILQ_FOREACH (other, &sandboxes, link)
-        if (other != sandbox && other->is_guarded &&
+        if (other != sandbox && other->guarding.is_on &&
             other->spec.netns_cookie == sandbox->spec.netns_cookie)
             return;
     AUTO_FD int netns = open_netns(sandbox);
@@ -160,9 +161,9 @@ static void on_notices(int fd, short what UNUSED, void *arg UNUSED)
     TAILQ_FOREACH (sandbox, &sandboxes, link) {
         bool has_changed = missed_some;
 
-        for (size_t i = 0; sandbox->is_guarded && i < count; i++)
-            has_changed |= numbers[i] == sandbox->netns_number;
-        if (sandbox->is_guarded && !sandbox->damage && has_changed)
+        for (size_t i = 0; sandbox->guarding.is_on && i < count; i++)
+            has_changed |= numbers[i] == sandbox->guarding.netns_number;
+        if (sandbox->guarding.is_on && !sandbox->damage && has_changed)
             guard_again(sandbox);
     }
 }

@@ -1,27 +1,47 @@
 #include "daemon/sandbox/lifecycle.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <time.h>
 
 #include "base/cgroup.h"
 #include "base/file.h"
 #include "daemon/children/broker.h"
-#include "daemon/children/dns_route.h"
 #include "daemon/children/resolver.h"
-#include "daemon/jobs.h"
+#include "daemon/report/changes.h"
 #include "daemon/report/events.h"
-#include "daemon/sandbox/admission.h"
-#include "daemon/sandbox/guards.h"
+#include "daemon/report/ring.h"
+#include "daemon/sandbox/changing.h"
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/meters.h"
-#include "daemon/sandbox/rules.h"
-#include "daemon/sandbox/rulesets.h"
 #include "daemon/sandbox/saving.h"
 #include "daemon/sandbox/state.h"
-#include "daemon/sandbox/watch.h"
+#include "daemon/settings.h"
 #include "loader/hooks.h"
 #include "loader/maps.h"
+
+int lifecycle_check_weak(const struct spec *spec, const struct texts *weaknesses,
+                         struct error *error)
+{
+    AUTO(config_free) struct config config = {0};
+    AUTO_FREE char *causes = NULL;
+
+    if (weaknesses->count == 0 || spec->consent == CONSENT_GIVEN)
+        return 0;
+    if (settings_read(&config, error))
+        return -EINVAL;
+    /* What was attached when `mark` was the default must not be cut off by its next restart. */
+    if (config.weak ? config_says(config.weak, "mark")
+                    : spec->is_again && spec->consent == CONSENT_UNASKED)
+        return 0;
+    ARRAY_EACH (cause, weaknesses) {
+        text_append(&causes, weaknesses->count > 1 ? "\n  " : " ");
+        text_append(&causes, *cause);
+    }
+    return fail(
+        error, -EPERM,
+        "%s was not confined, since it could get past its policy (%s`weak = mark` accepts that):%s",
+        spec->name ?: "it", spec->consent == CONSENT_WITHHELD ? "--weak or " : "", causes);
+}
 
 static bool is_inside(const char *path, const char *outer)
 {
@@ -70,18 +90,6 @@ static int choose_name(struct spec *spec, struct error *error)
     return 0;
 }
 
-static int describe_netns(struct spec *spec, int netns, struct error *error)
-{
-    int err = netns_cookie(netns, &spec->netns_cookie);
-
-    if (err)
-        return fail_errno(error, err, "cannot enter the network namespace");
-    spec->own_netns = !spec->kind->borrows_netns && !netns_is_hosts(netns);
-    if (spec->kind->needs_loopback && spec->own_netns)
-        netns_raise_loopback(netns);
-    return 0;
-}
-
 static uint64_t host_cookie(void)
 {
     static uint64_t cookie;
@@ -122,7 +130,7 @@ static int guard(struct sandbox *sandbox, struct error *error)
     holds_prepare(sandbox);
     AUTO(texts_free) struct texts weaknesses = sandbox_weaknesses(sandbox);
 
-    return sandbox->spec.is_again ? 0 : admission_check_weak(&sandbox->spec, &weaknesses, error);
+    return sandbox->spec.is_again ? 0 : lifecycle_check_weak(&sandbox->spec, &weaknesses, error);
 }
 
 /* The state is stored before the kernel is told, so that the next daemon can finish this. */
@@ -131,9 +139,8 @@ static int confine(struct sandbox *sandbox, int cgroup, int netns, struct error 
     int err = lifecycle_prepare(sandbox, netns, 0, error);
 
     if (err || (err = guard(sandbox, error)) || (err = watch_add(sandbox, error)) ||
-        (err = rules_compose(sandbox, error)) ||
-        (err = broker_prepare(sandbox, &sandbox->spec, &sandbox->ruleset->policy, error)) ||
-        (err = state_save(sandbox->config.id, &sandbox->spec, error)))
+        (err = broker_prepare(sandbox, &sandbox->spec, sandbox->rules.ruleset, error)) ||
+        (err = state_save(sandbox->config.id, &sandbox->spec, &sandbox->rules, error)))
         return err;
     return rules_enforce(sandbox, cgroup, error);
 }
@@ -150,7 +157,7 @@ static int check_room(const char *path, struct spec *spec, struct error *error)
     return err;
 }
 
-int lifecycle_attach(struct spec *spec, int netns, struct sandbox **made, struct error *note,
+int lifecycle_attach(struct spec *spec, struct rules *rules, int netns, struct sandbox **made,
                      struct error *error)
 {
     uint64_t id = spec->cgroup_id;
@@ -158,36 +165,31 @@ int lifecycle_attach(struct spec *spec, int netns, struct sandbox **made, struct
     AUTO_FREE char *path = NULL;
     int err = cgroup < 0 ? cgroup : cgroup_path(cgroup, &path);
 
-    if (err || !spec->kind)
-        return fail_errno(error, err ? err : -EPROTO, "cannot open the cgroup");
-    spec->started = (uint64_t)time(NULL);
-    spec->epoch = sandbox_new_epoch();
-    if ((err = describe_netns(spec, netns, error)))
-        return err;
-    dns_route_settle(spec);
-    if ((err = admission_settle(spec, note, error)))
-        return err;
+    if (err)
+        return fail_errno(error, err, "cannot open the cgroup");
     if (check_room(path, spec, error)) { /* those in its way may have ended */
-        watch_catch_up(NULL);
+        lifecycle_catch_up(NULL);
         if ((err = check_room(path, spec, error)))
             return err;
     }
+    if (spec->kind->needs_loopback && spec->own_netns)
+        netns_raise_loopback(netns);
+    spec->started = (uint64_t)time(NULL);
+    spec->epoch = sandbox_new_epoch();
     struct sandbox *sandbox = sandbox_enlist(id, spec, path);
 
-    job_hold(sandbox);
-    sandbox->is_swept = sandbox->spec.is_fresh;
-    err = confine(sandbox, cgroup, netns, error);
-    if (err) {
+    sandbox->rules = *rules;
+    *rules = (struct rules){0};
+    sandbox->sweeping.is_swept = sandbox->spec.is_fresh;
+    if ((err = confine(sandbox, cgroup, netns, error))) {
         hooks_detach(&postern.kernel, cgroup, id);
         lifecycle_end(sandbox);
         holds_review();
         return err;
     }
     holds_pass(sandbox);
-    holds_prepare(sandbox); /* the last other container may have gone while this one waited */
-    struct event_source source = sandbox_event_source(sandbox);
-
-    eventlog_begin(&source);
+    events_begin(sandbox);
+    change_watch_deadline(sandbox);
     meters_review(sandbox);
     saving_resume();
     resolver_add(sandbox);
@@ -207,31 +209,60 @@ int lifecycle_detach(struct sandbox *sandbox, struct client *client, struct erro
     return 0;
 }
 
-static void on_removed(void *arg)
+static void on_removed(void *sandbox)
 {
-    struct sandbox *sandbox = arg;
-
-    rulesets_release(sandbox->ruleset);
     sandbox_discard(sandbox);
 }
 
 void lifecycle_end(struct sandbox *sandbox)
 {
     broker_end(sandbox);
-    events_drain(sandbox);
+    ring_drain();
     events_log_drops(sandbox);
-    saving_close(sandbox->config.id, &sandbox->spec,
-                 sandbox->damage ? NULL : &sandbox->ruleset->policy);
+    saving_close(sandbox->config.id, &sandbox->spec, sandbox->damage ? NULL : &sandbox->rules);
     state_remove(sandbox->config.id);
     guards_lower(sandbox);
+    aborts_end(sandbox);
     kernel_remove_tally(&postern.kernel, sandbox->config.id);
     sandbox_unlist(sandbox);
     watch_remove(sandbox);
     resolver_remove(sandbox, on_removed, sandbox);
 }
 
-void lifecycle_on_gone(struct sandbox *sandbox)
+static bool end_one_gone(const struct spec *related)
 {
-    changes_record(NULL, sandbox, "end", NULL);
-    lifecycle_end(sandbox);
+    struct sandbox *sandbox = watch_find_gone(related);
+
+    if (sandbox) {
+        changes_record(NULL, sandbox, "end", NULL);
+        lifecycle_end(sandbox);
+    }
+    return sandbox;
+}
+
+static struct event *clearing_timer;
+
+/* One at a time, so that hundreds which end together hold up nobody. */
+static void clear_away(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+    watch_read_notices();
+    if (end_one_gone(NULL))
+        daemon_after(&clearing_timer, 0, clear_away, NULL);
+}
+
+void lifecycle_catch_up(const struct spec *related)
+{
+    while (watch_read_notices())
+        daemon_after(&clearing_timer, 0, clear_away, NULL);
+    while (end_one_gone(related))
+        continue;
+}
+
+int lifecycle_start(struct error *error)
+{
+    int notices = watch_open(error);
+
+    if (notices >= 0)
+        daemon_watch(notices, clear_away, NULL);
+    return notices < 0 ? notices : 0;
 }

@@ -4,7 +4,6 @@
 #include <time.h>
 
 #include "loader/usage.h"
-#include "policies/limits.h"
 
 /* What to add to a time since boot for the time of day. */
 static uint64_t boot_time_s(void)
@@ -27,12 +26,13 @@ static struct meter *meter_of(struct meters *meters, uint64_t id)
     return NULL;
 }
 
-int meters_prepare(const struct sandbox *sandbox, const struct policy *policy, struct error *error)
+int meters_prepare(const struct sandbox *sandbox, const struct ruleset *ruleset,
+                   struct error *error)
 {
+    const struct limits *limits = &ruleset->compiled->limits;
     struct meters meters;
-    struct limits limits;
 
-    if (!policy->has_limits)
+    if (!limits->at[0].id)
         return 0;
     bool is_there = usage_meters(&postern.kernel, sandbox->config.id, &meters);
 
@@ -44,15 +44,13 @@ int meters_prepare(const struct sandbox *sandbox, const struct policy *policy, s
             *meter = (struct meter){spent->limit, spent->used,
                                     spent->since ? (spent->since - boot_time_s()) ?: 1 : 0};
     }
-    if (limits_gather(policy, &limits, error) < 0)
-        return -EINVAL;
-    for (size_t i = 0; i < LIMITS_MAX && limits.at[i].id; i++) {
-        struct meter *meter = meter_of(&meters, limits.at[i].id);
+    for (size_t i = 0; i < LIMITS_MAX && limits->at[i].id; i++) {
+        struct meter *meter = meter_of(&meters, limits->at[i].id);
 
         if (!meter)
             return fail(error, -ENOSPC,
                         "it has had %d different upload limits, and can have no more", METERS_MAX);
-        meter->id = limits.at[i].id;
+        meter->id = limits->at[i].id;
     }
     int err = is_there ? 0 : usage_add_meters(&postern.kernel, sandbox->config.id, &meters);
 
@@ -92,21 +90,21 @@ static struct meter read_meter(struct meters *meters, const struct limit *limit)
 uint16_t meters_review(const struct sandbox *sandbox)
 {
     struct meters meters;
-    struct limits limits;
-    int totals = limits_gather(&sandbox->ruleset->policy, &limits, &(struct error){""});
+    const struct compiled *compiled = sandbox->rules.ruleset->compiled;
+    const struct limits *limits = &compiled->limits;
     uint64_t until_ns = 0;
     uint16_t spent = 0;
 
-    if (limits.at[0].id)
+    if (limits->at[0].id)
         usage_meters(&postern.kernel, sandbox->config.id, &meters);
-    for (int i = 0; i < LIMITS_MAX && limits.at[i].id; i++) {
-        struct meter meter = read_meter(&meters, &limits.at[i]);
-        uint64_t period_s = limits.at[i].period_s;
+    for (int i = 0; i < LIMITS_MAX && limits->at[i].id; i++) {
+        struct meter meter = read_meter(&meters, &limits->at[i]);
+        uint64_t period_s = limits->at[i].period_s;
 
-        if (meter.used <= limits.at[i].bytes)
+        if (meter.used <= limits->at[i].bytes)
             continue;
         spent |= 1U << i;
-        if (i < totals)
+        if (i < (int)compiled->total_limits)
             until_ns = MAX(until_ns, period_s ? (meter.since_s + period_s) * NS_PER_S : UINT64_MAX);
     }
     postern.counters->slots[sandbox->slot].spent_until_ns = until_ns;
@@ -115,26 +113,12 @@ uint16_t meters_review(const struct sandbox *sandbox)
 
 json_object *meters_describe(const struct sandbox *sandbox)
 {
-    const struct policy *policy = &sandbox->ruleset->policy;
-    json_object *list = json_new_array();
-    char text[RULE_TEXT_SIZE];
+    const struct limits *limits = &sandbox->rules.ruleset->compiled->limits;
+    json_object *used = json_new_array();
     struct meters meters;
-    struct limits limits;
 
     usage_meters(&postern.kernel, sandbox->config.id, &meters);
-    if (limits_gather(policy, &limits, &(struct error){""}) < 0)
-        return list;
-    for (size_t i = 0; i < policy->count; i++) {
-        const struct rule *rule = &policy->rules[i];
-
-        if (!rule->upload)
-            continue;
-        int place = __builtin_ctz(limits_found(&limits, policy, rule)) - FOUND_LIMITS_SHIFT;
-        json_object *limit = json_push(list, json_new());
-
-        json_set_text(limit, "entry", rule_format(rule, text));
-        json_set_int(limit, "limit_bytes", (int64_t)rule->upload);
-        json_set_int(limit, "used_bytes", (int64_t)read_meter(&meters, &limits.at[place]).used);
-    }
-    return list;
+    for (int i = 0; i < LIMITS_MAX && limits->at[i].id; i++)
+        json_push(used, must(json_object_new_uint64(read_meter(&meters, &limits->at[i]).used)));
+    return used;
 }

@@ -4,10 +4,11 @@
 #include "daemon/registry.h"
 
 /* Before a policy takes effect: makes the meters, from the spec's counts, and checks for room. */
-int meters_prepare(const struct sandbox *sandbox, const struct policy *policy, struct error *error);
+int meters_prepare(const struct sandbox *sandbox, const struct ruleset *ruleset,
+                   struct error *error);
 /* Copies the kernel's counts into a spec. Returns whether they have changed. */
 bool meters_copy(uint64_t id, struct spec *spec);
 /* A bit for each limit that is used up. It tells the resolver of one on all traffic. */
 uint16_t meters_review(const struct sandbox *sandbox);
-/* [{"entry", "used_bytes", "limit_bytes"}] */
+/* The bytes that are used of each limit, in the order of its struct limits. */
 json_object *meters_describe(const struct sandbox *sandbox);

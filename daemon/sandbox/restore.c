@@ -8,9 +8,9 @@
 #include "daemon/children/broker.h"
 #include "daemon/children/broker_cgroup.h"
 #include "daemon/children/resolver.h"
-#include "daemon/long_texts.h"
 #include "daemon/sandbox/aborts.h"
-#include "daemon/sandbox/compose.h"
+#include "daemon/sandbox/changing.h"
+#include "daemon/sandbox/compiling.h"
 #include "daemon/sandbox/guards.h"
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
@@ -78,60 +78,90 @@ static int prepare(struct sandbox *sandbox, int cgroup, struct error *error)
     return err == -EADDRINUSE ? lifecycle_prepare(sandbox, netns, 0, error) : err;
 }
 
-static int take_back(struct sandbox *sandbox, int cgroup, struct error *error)
+/* The file in its older form stays until the new one is stored, and so must the files beside it. */
+static bool has_unconverted;
+
+/* For state that an earlier release stored. */
+static int recompile(uint64_t id, struct spec *spec, struct rules *rules, struct error *error)
 {
-    uint64_t id = sandbox->config.id, old_port = sandbox->spec.dns_port;
-    struct sandbox_config live;
-    bool is_enforced = hooks_read_config(&postern.kernel, id, &live);
+    int err = compiling_renew(spec, rules, error);
 
-    if (is_enforced && (live.flags & CONFIG_UNSAVED))
-        return fail(error, -ESTALE, "an edit that narrowed its policy could not be stored");
-    int err = prepare(sandbox, cgroup, error);
-
-    if (err || (err = rules_compose(sandbox, error)) ||
-        (sandbox->spec.dns_port != old_port && (err = state_save(id, &sandbox->spec, error))))
-        return err;
-    if (is_enforced)
-        return 0;
-    /* It never had these maps' programs, so it would not see the grants of any answer. */
-    err = kernel_load(&postern.kernel, error);
-    return err ? err : rules_enforce(sandbox, cgroup, error);
+    has_unconverted |= err || state_save(id, spec, rules, error);
+    return err;
 }
 
+static int take_back(struct sandbox *sandbox, struct error *error)
+{
+    struct sandbox_config live;
+    int err = sandbox->rules.ruleset != &ruleset_of_nothing
+                  ? 0
+                  : recompile(sandbox->config.id, &sandbox->spec, &sandbox->rules, error);
+
+    if (err || hooks_read_config(&postern.kernel, sandbox->config.id, &live))
+        return err;
+    /* It never had these maps' programs, so it would not see the grants of any answer. */
+    AUTO_FD int cgroup = cgroup_open_by_id(sandbox->config.id);
+
+    if (cgroup < 0)
+        return fail_errno(error, cgroup, "cannot open its cgroup");
+    return kernel_load(&postern.kernel, error) ?: rules_enforce(sandbox, cgroup, error);
+}
+
+/* Its files stay on the disk, for a daemon that may be able to read them. */
 static void mark_damaged(struct sandbox *sandbox, const char *why)
 {
     sandbox->damage = xstrdup(why);
     dns_sockets_close(&sandbox->sockets);
 }
 
+static void close_ended(uint64_t id)
+{
+    AUTO_SPEC struct spec spec = {0};
+    AUTO(rules_release) struct rules rules = {0};
+    struct error error;
+
+    if (state_load(id, &spec, &rules, &error) == 0 && sandbox_name_is_valid(spec.name))
+        saving_close(id, &spec,
+                     rules.ruleset || !recompile(id, &spec, &rules, &error) ? &rules : NULL);
+    state_remove(id);
+}
+
+/* Opens its DNS sockets first, so that queries wait there while others are being taken back. */
 static void restore_one(uint64_t id)
 {
     AUTO_FD int cgroup = cgroup_open_by_id(id);
     AUTO_SPEC struct spec spec = {0};
     AUTO_FREE char *path = NULL;
     AUTO_FREE char *fallback = xasprintf("cgroup-%" PRIu64, id);
+    struct rules rules = {0};
+    struct sandbox_config live;
     struct error error;
 
     if (cgroup == -ESTALE) {
-        AUTO(ruleset_free) struct ruleset last = {0};
-
-        if (state_load(id, &spec, &error) == 0 && sandbox_name_is_valid(spec.name))
-            saving_close(id, &spec, compose_ruleset(&spec, &last, &error) ? NULL : &last.policy);
-        state_remove(id);
+        close_ended(id);
         return;
     }
     if (cgroup < 0 || cgroup_path(cgroup, &path)) {
         say("cannot open %s, which stays enforced as it was", fallback);
+        has_unconverted = true;
         return;
     }
-    int err = state_load(id, &spec, &error);
+    int err = state_load(id, &spec, &rules, &error);
+    uint64_t old_port = spec.dns_port;
 
+    if (hooks_read_config(&postern.kernel, id, &live) && (live.flags & CONFIG_UNSAVED))
+        err = fail(&error, -ESTALE, "an edit that narrowed its policy could not be stored");
     if (!sandbox_name_is_valid(spec.name) || sandbox_by_name(spec.name))
         spec_set(&spec.name, fallback);
     struct sandbox *sandbox = sandbox_enlist(id, &spec, path);
 
     sandbox->is_restored = true;
-    if (err || take_back(sandbox, cgroup, &error))
+    sandbox->rules = rules;
+    sandbox->rules.ruleset = rules.ruleset ?: &ruleset_of_nothing;
+    err = err ?: prepare(sandbox, cgroup, &error);
+    if (!err && rules.ruleset && sandbox->spec.dns_port != old_port)
+        err = state_save(id, &sandbox->spec, &rules, &error);
+    if (err)
         mark_damaged(sandbox, error.text);
     if (watch_add(sandbox, &error))
         say("%s: %s", sandbox->spec.name, error.text);
@@ -162,6 +192,7 @@ static void restore_if_unknown(const struct sandbox_config *config, void *arg UN
 int restore_serve(struct error *error)
 {
     AUTO_FREE uint64_t *ids = NULL;
+    struct sandbox *sandbox;
     size_t count = 0;
     int err = state_list(&ids, &count);
 
@@ -172,7 +203,14 @@ int restore_serve(struct error *error)
         restore_one(ids[i]);
     hooks_each_config(&postern.kernel, restore_if_unknown, NULL);
     /* Not sooner: the resolver has been reading its grants back, and would have held this up. */
-    resolver_add_all();
+    TAILQ_FOREACH (sandbox, &sandboxes, link) {
+        struct error why;
+
+        if (!sandbox->damage && take_back(sandbox, &why))
+            mark_damaged(sandbox, why.text);
+        resolver_add(sandbox);
+    }
+    resolver_drop_others();
     return 0;
 }
 
@@ -218,9 +256,9 @@ static int renew(struct sandbox *sandbox, int cgroup, struct error *error)
     sandbox->config.events_per_second = postern.config.events_per_second;
     guards_raise(sandbox);
     broker_take_back(sandbox);
-    if ((err = broker_prepare(sandbox, &sandbox->spec, &sandbox->ruleset->policy, error)) ||
+    if ((err = broker_prepare(sandbox, &sandbox->spec, sandbox->rules.ruleset, error)) ||
         (sandbox->spec.broker_port != old_port &&
-         (err = state_save(sandbox->config.id, &sandbox->spec, error))))
+         (err = state_save(sandbox->config.id, &sandbox->spec, &sandbox->rules, error))))
         return err;
     return rules_enforce(sandbox, -1, error);
 }
@@ -241,8 +279,9 @@ static void finish_one(struct sandbox *sandbox)
         return;
     }
     aborts_sweep_in_turn(sandbox);
+    change_watch_deadline(sandbox);
     /* The last daemon may have been unable to store them, or of a version that kept none. */
-    if (kept_catch_up(&sandbox->spec, &error))
+    if (kept_catch_up(&sandbox->spec, sandbox->rules.lasting, &error))
         say("%s: %s", sandbox->spec.name, error.text);
 }
 
@@ -255,12 +294,12 @@ void restore_finish(void)
         finish_one(sandbox);
         has_damaged |= sandbox->damage != NULL;
     }
-    if (!has_damaged) /* a newer daemon may yet read its state */
-        long_texts_prune();
+    blobs_settle(!has_damaged && !has_unconverted); /* a later daemon may yet read their state */
     broker_cgroups_prune();
     rulesets_prune();
     kernel_prune(postern.kernel.tallies, sizeof(struct number_key), is_stale, NULL);
     kernel_prune(postern.kernel.guarded, sizeof(struct number_key), is_stale, NULL);
     holds_start();
-    watch_check_all();
+    watch_suspect_all();
+    lifecycle_catch_up(NULL);
 }

@@ -1,20 +1,38 @@
-/* The compiled rulesets. Sandboxes whose rules, deadlines and hosts are the same share one. */
+/* The compiled policies. Sandboxes whose rules, deadlines and hosts are the same share one. */
 #pragma once
 
+#include "daemon/sandbox/blobs.h"
 #include "loader/ruleset.h"
 
-/* Returns the shared ruleset that equals `composed`, with one more user. It may take that over. */
-struct ruleset *rulesets_share(struct ruleset *composed);
-/* The same, but NULL if there is none. */
-struct ruleset *rulesets_share_if_there(const struct ruleset *like);
-/* One whose policy was made by this recipe, or NULL. */
-const struct ruleset *rulesets_by_recipe(const char *recipe);
-/* Writes it to the maps, unless it is there. `replaced` is about to lose a user, or NULL. */
-int rulesets_write(struct ruleset *ruleset, const struct ruleset *replaced, struct error *error);
+/* What a compiler has made for one sandbox. Each member is shared, and may be NULL. */
+struct rules {
+    struct ruleset *ruleset;
+    struct blob *terms, *lasting; /* see enum compiled_file */
+};
+
+void rules_release(struct rules *rules);
+/* Whether storing them and writing them to the maps could hold up the loop. */
+bool rules_are_long(const struct rules *rules);
+int rules_store(const struct rules *rules);
+
+/* For a sandbox whose policy is not known. It has no file, and is in no map. */
+extern struct ruleset ruleset_of_nothing;
+
+/* Takes over a user of the blob. NULL if that is no compiled policy of this release. */
+struct ruleset *rulesets_share(struct blob *blob);
+/* Gives it an id and room in the maps, unless it has them. `replaced` is about to go, or NULL. */
+int rulesets_reserve(struct ruleset *ruleset, const struct ruleset *replaced, struct error *error);
 /* With its last user it leaves the maps, once no program can be reading it. */
 void rulesets_release(struct ruleset *ruleset);
+/* A file that policy_read_compiled() takes, which the caller closes; or a negative errno. */
+int ruleset_file(const struct ruleset *ruleset);
+
+static inline bool ruleset_has(const struct ruleset *ruleset, enum trait trait)
+{
+    return ruleset->compiled->traits & trait;
+}
 
 /* After a restart: keeps what the kernel still points to, until rulesets_prune(). */
 void rulesets_hold_live(void);
-/* Deletes from the maps every ruleset that has no user, and that no cgroup points to. */
+/* Deletes from the maps every ruleset that is not in use, and that no cgroup points to. */
 void rulesets_prune(void);

@@ -1,36 +1,61 @@
 #include "daemon/sandbox/saving.h"
 
-#include "daemon/jobs.h"
+#include "daemon/children/recorder.h"
 #include "daemon/report/info_files.h"
-#include "daemon/report/traffic.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/meters.h"
+#include "loader/maps.h"
 #include "loader/usage.h"
 
 #define TURNS 60 /* one a second, each for its share of the sandboxes */
 
 static struct event *timer;
 
-static void keep_counts(uint64_t id, struct spec *spec)
+static void keep_counts(uint64_t id, struct spec *spec, const struct rules *rules)
 {
     struct error ignored;
 
     /* After a failure this is tried again by itself. A damaged sandbox's edits are not known. */
-    if (spec->kind && spec->removed && meters_copy(id, spec))
-        kept_store_now(spec, &ignored);
+    if (rules && meters_copy(id, spec))
+        kept_store(spec, rules->lasting, &ignored);
+}
+
+/* `stored` stands for what the recorder was given last. */
+static int send_traffic(enum recorder_type type, uint64_t id, const struct spec *spec,
+                        const struct ruleset *ruleset, uint64_t *stored)
+{
+    struct rows rows = usage_rows(&postern.kernel, id, (uint32_t)spec->epoch, type == RECORDER_END);
+    uint64_t sum = 0;
+    int err = 0;
+
+    ARRAY_ADD(&rows, (struct row){.amounts = kernel_tally(&postern.kernel, id).counts.traffic});
+    ARRAY_EACH (row, &rows)
+        sum += row->amounts.connections + row->amounts.sent + row->amounts.received;
+    if (type == RECORDER_END || sum != *stored)
+        err = recorder_send_bytes((struct recorder_message){type, .sandbox = id}, spec, ruleset,
+                                  rows.at, rows.count * sizeof(*rows.at));
+    free(rows.at);
+    *stored = err ? *stored : sum;
+    return err;
 }
 
 int saving_store(struct sandbox *sandbox)
 {
-    if (!sandbox->damage && !job_is_holding(sandbox))
-        keep_counts(sandbox->config.id, &sandbox->spec);
-    return traffic_store(sandbox);
+    keep_counts(sandbox->config.id, &sandbox->spec, sandbox->damage ? NULL : &sandbox->rules);
+    /* The kernel keeps the rows, so copies of them need not pile up for a recorder that hangs. */
+    if (recorder_counts()->trouble == -ETIMEDOUT)
+        return -ETIMEDOUT;
+    return send_traffic(RECORDER_TRAFFIC, sandbox->config.id, &sandbox->spec, NULL,
+                        &sandbox->recording.traffic_stored);
 }
 
-void saving_close(uint64_t id, struct spec *spec, const struct policy *policy)
+void saving_close(uint64_t id, struct spec *spec, const struct rules *rules)
 {
-    keep_counts(id, spec);
-    traffic_close(id, spec, policy);
+    keep_counts(id, spec, rules);
+    int err = send_traffic(RECORDER_END, id, spec, rules ? rules->ruleset : NULL, &(uint64_t){0});
+
+    if (err)
+        say("%s: its traffic is lost: %s", spec->name, strerror(-err));
     info_remove(spec);
 }
 
@@ -54,27 +79,36 @@ void saving_resume(void)
         daemon_after(&timer, NS_PER_S, on_turn, NULL);
 }
 
-static bool has_id(uint64_t id)
+static bool is_stale_meter(const void *raw_key, void *arg UNUSED)
 {
-    return sandbox_by_id(id) != NULL;
+    const struct number_key *key = raw_key;
+
+    return !sandbox_by_id((uint64_t)key->high << 32 | key->low);
+}
+
+static bool is_stale_row(const void *key, void *arg UNUSED)
+{
+    return !sandbox_by_id(((const struct row_key *)key)->sandbox);
 }
 
 /* The keys come sorted, so the last answer serves the next. */
-static bool has_epoch(uint32_t epoch)
+static bool is_of_stale_epoch(const void *key, void *arg UNUSED)
 {
     static uint32_t last_found;
-    const struct sandbox *sandbox;
+    uint32_t epoch = ((const struct number_key *)key)->high;
 
-    if (epoch == last_found)
-        return true;
-    TAILQ_FOREACH (sandbox, &sandboxes, link)
-        if (sandbox->spec.epoch == epoch)
-            last_found = epoch;
-    return epoch == last_found;
+    for (const struct sandbox *each = TAILQ_FIRST(&sandboxes); each && last_found != epoch;
+         each = TAILQ_NEXT(each, link))
+        last_found = each->spec.epoch == epoch ? epoch : last_found;
+    return last_found != epoch;
 }
 
+/* It first deletes what a crash left behind. */
 void saving_start(void)
 {
-    usage_prune(&postern.kernel, has_id, has_epoch);
+    kernel_prune(postern.kernel.meters, sizeof(struct number_key), is_stale_meter, NULL);
+    kernel_prune(postern.kernel.rows, sizeof(struct row_key), is_stale_row, NULL);
+    kernel_prune(postern.kernel.row_numbers, sizeof(struct number_key), is_of_stale_epoch, NULL);
+    kernel_prune(postern.kernel.turns, sizeof(struct number_key), is_of_stale_epoch, NULL);
     on_turn(-1, 0, NULL);
 }

@@ -7,7 +7,7 @@
 void saving_start(void);
 /* After an attach: with no sandbox, the daemon does not wake. */
 void saving_resume(void);
-/* Returns 0 unless the traffic cannot be written. */
+/* Returns 0 unless the recorder cannot be given its traffic. */
 int saving_store(struct sandbox *sandbox);
-/* For a sandbox that has ended, perhaps under an earlier daemon. `policy` may be NULL. */
-void saving_close(uint64_t id, struct spec *spec, const struct policy *policy);
+/* For a sandbox that has ended, perhaps under an earlier daemon. `rules` may be NULL. */
+void saving_close(uint64_t id, struct spec *spec, const struct rules *rules);

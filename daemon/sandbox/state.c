@@ -5,67 +5,73 @@
 
 #include "base/file.h"
 #include "base/paths.h"
-#include "daemon/long_texts.h"
 #include "protocol/control.h"
 
-/* Format 1, with references for its long texts. */
-#define ABRIDGED_FORMAT 2
+#define STATE_FORMAT 3
 
 static char *path_of(uint64_t id)
 {
     return xasprintf(PATH_STATE "/%" PRIu64 ".json", id);
 }
 
-char *state_format(const struct spec *spec)
-{
-    AUTO_JSON json_object *state = json_new();
-    AUTO_SPEC struct spec brief = {0};
-    bool is_abridged = long_texts_abridge(spec, &brief);
-
-    json_set_int(state, "format", is_abridged ? ABRIDGED_FORMAT : STATE_FORMAT);
-    return xstrdup(json_line(spec_write(is_abridged ? &brief : spec, SPEC_STATE, state)));
-}
-
-int state_save(uint64_t id, const struct spec *spec, struct error *error)
+int state_save(uint64_t id, const struct spec *spec, const struct rules *rules, struct error *error)
 {
     AUTO_FREE char *path = path_of(id);
-    AUTO_FREE char *text = state_format(spec);
-    int err = long_texts_store(spec) ?: file_replace(path, text, strlen(text), 0600);
+    AUTO_JSON json_object *state = json_new();
+
+    json_set_int(state, "format", STATE_FORMAT);
+    json_set_id(state, "terms", rules->terms->number);
+    json_set_id(state, "lasting", rules->lasting->number);
+    json_set_id(state, "ruleset", rules->ruleset->serial);
+    const char *text = json_line(spec_write(spec, SPEC_STATE, state));
+    int err = rules_store(rules) ?: file_replace(path, text, strlen(text), 0600);
 
     return err ? fail_errno(error, err, "cannot store the sandbox's state") : 0;
 }
 
-int state_parse(const char *text, size_t len, struct spec *spec, struct error *error)
+/* Formats 1 and 2 hold the terms themselves, among their other keys. */
+static int take_older_terms(json_object *state, struct rules *rules)
 {
-    AUTO_JSON json_object *parsed = json_parse(text, len);
-    int64_t format = json_get_int(parsed, "format", 0);
+    spec_remove(SPEC_LIFELONG, state); /* a compiler has no need of the authority's key */
+    const char *text = json_line(state);
+    AUTO_FD int file = file_in_memory(text, strlen(text));
 
-    if (format > ABRIDGED_FORMAT)
-        return fail(error, -EPROTO, "is from a newer version of Postern (format %" PRId64 ")",
-                    format);
-    if (format < STATE_FORMAT)
-        return fail(error, -EBADMSG, "is damaged");
-    int err = spec_read(spec, SPEC_STATE, parsed, error);
-
-    if (!err && format == ABRIDGED_FORMAT && long_texts_expand(spec))
-        err = fail(error, -ENOENT, "a file of its policy is missing, or cut short");
-    if (!err)
-        return 0;
-    spec_free(spec);
-    return fail(error, -EBADMSG, "is damaged: %s", error->text);
+    return file < 0 ? file : blob_take(&file, &rules->terms);
 }
 
-int state_load(uint64_t id, struct spec *spec, struct error *error)
+static int load_rules(json_object *state, struct rules *rules)
+{
+    struct blob *compiled = NULL;
+    int err = blob_load(json_get_id(state, "terms"), &rules->terms);
+
+    if (!err && !blob_load(json_get_id(state, "lasting"), &rules->lasting) &&
+        !blob_load(json_get_id(state, "ruleset"), &compiled))
+        rules->ruleset = rulesets_share(compiled);
+    return err;
+}
+
+int state_load(uint64_t id, struct spec *spec, struct rules *rules, struct error *error)
 {
     AUTO_FREE char *path = path_of(id);
-    AUTO_FREE char *text = NULL;
-    size_t len = 0;
-    int err = file_read(path, 4 * (size_t)CONTROL_MESSAGE_MAX, &text, &len);
+    AUTO_JSON json_object *state = NULL;
+    int err = json_read_file(path, 4 * (size_t)CONTROL_MESSAGE_MAX, &state);
+    int64_t format = json_get_int(state, "format", 0);
 
-    if (err)
+    if (err && err != -EBADMSG)
         return fail_errno(error, err, "cannot read %s", path);
-    err = state_parse(text, len, spec, error);
-    return err ? fail(error, err, "%s %s", path, error->text) : 0;
+    if (format > STATE_FORMAT)
+        return fail(error, -EPROTO, "%s is from a newer version of Postern (format %" PRId64 ")",
+                    path, format);
+    if (format < 1)
+        return fail(error, -EBADMSG, "%s is damaged", path);
+    if (spec_read(spec, SPEC_STATE, state, error) == 0) {
+        err = format < STATE_FORMAT ? take_older_terms(state, rules) : load_rules(state, rules);
+        if (!err)
+            return 0;
+        fail(error, err, "a file of its policy is missing, or cut short");
+    }
+    spec_free(spec);
+    return fail(error, -EBADMSG, "%s is damaged: %s", path, error->text);
 }
 
 bool state_exists(uint64_t id)

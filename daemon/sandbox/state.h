@@ -5,16 +5,17 @@
  */
 #pragma once
 
+#include "daemon/sandbox/rulesets.h"
 #include "protocol/spec.h"
 
-#define STATE_FORMAT 1
-
-/* The text of a file. The caller frees it. */
-char *state_format(const struct spec *spec);
-int state_save(uint64_t id, const struct spec *spec, struct error *error);
-/* -EPROTO for a newer format, -EBADMSG for damage. A failure leaves `spec` empty. */
-int state_load(uint64_t id, struct spec *spec, struct error *error);
-int state_parse(const char *text, size_t len, struct spec *spec, struct error *error);
+/* With the files of its rules. */
+int state_save(uint64_t id, const struct spec *spec, const struct rules *rules,
+               struct error *error);
+/*
+ * -EPROTO for a newer format, -EBADMSG for damage. A failure leaves both empty. After a success the
+ * rules have their terms, and if they have no ruleset, a compiler must make the rest anew.
+ */
+int state_load(uint64_t id, struct spec *spec, struct rules *rules, struct error *error);
 bool state_exists(uint64_t id);
 void state_remove(uint64_t id);
 /* The ids that have a file, in ascending order. */

@@ -5,35 +5,30 @@
 #include <sys/inotify.h>
 
 #include "base/cgroup.h"
-#include "daemon/jobs.h"
-
-#define HELD_AGAIN_NS 10000000
+#include "daemon/registry.h"
 
 static int notices = -1;
-static struct event *timer;
 static size_t suspect_count;
-static void (*on_gone)(struct sandbox *sandbox);
 
 static bool ends_when_empty(const struct sandbox *sandbox)
 {
     return sandbox->spec.kind && sandbox->spec.kind->ends_when_empty;
 }
 
-static void check(struct sandbox *sandbox)
+static bool is_gone(const struct sandbox *sandbox)
 {
     AUTO_FD int cgroup = cgroup_open_by_id(sandbox->config.id);
 
     /* `postern run` may have been killed before it could remove its cgroup. */
-    if (cgroup == -ESTALE || (cgroup >= 0 && ends_when_empty(sandbox) &&
-                              !cgroup_is_populated(cgroup) && cgroup_remove(cgroup) == 0))
-        on_gone(sandbox);
+    return cgroup == -ESTALE || (cgroup >= 0 && ends_when_empty(sandbox) &&
+                                 !cgroup_is_populated(cgroup) && cgroup_remove(cgroup) == 0);
 }
 
 static bool concerns(const struct inotify_event *notice, const struct sandbox *sandbox)
 {
-    if (!notice || (notice->mask & IN_Q_OVERFLOW) || notice->wd == sandbox->empty_watch)
+    if (!notice || (notice->mask & IN_Q_OVERFLOW) || notice->wd == sandbox->watching.empty)
         return true;
-    return notice->wd == sandbox->parent_watch && notice->len > 0 &&
+    return notice->wd == sandbox->watching.parent && notice->len > 0 &&
            strcmp(strrchr(sandbox->path, '/') + 1, notice->name) == 0;
 }
 
@@ -42,8 +37,8 @@ static void suspect(const struct inotify_event *notice)
     struct sandbox *sandbox;
 
     TAILQ_FOREACH (sandbox, &sandboxes, link) {
-        if (!sandbox->may_be_gone && concerns(notice, sandbox)) {
-            sandbox->may_be_gone = true;
+        if (!sandbox->watching.may_be_gone && concerns(notice, sandbox)) {
+            sandbox->watching.may_be_gone = true;
             suspect_count++;
         }
     }
@@ -60,35 +55,24 @@ static bool is_related(const struct spec *a, const struct spec *b)
            are_same(a->life_id, b->life_id);
 }
 
-static void on_turn(int fd, short what, void *arg);
-
-static void check_suspects(const struct spec *related, size_t most)
+struct sandbox *watch_find_gone(const struct spec *related)
 {
-    bool has_checked = false;
+    struct sandbox *sandbox;
 
-    for (struct sandbox *sandbox = TAILQ_FIRST(&sandboxes), *next;
-         sandbox && suspect_count > 0 && most > 0; sandbox = next) {
-        next = TAILQ_NEXT(sandbox, link);
-        if (!sandbox->may_be_gone || job_is_holding(sandbox) ||
-            !is_related(related, &sandbox->spec))
+    TAILQ_FOREACH (sandbox, &sandboxes, link) {
+        if (suspect_count == 0)
+            break;
+        if (!sandbox->watching.may_be_gone || !is_related(related, &sandbox->spec))
             continue;
-        sandbox->may_be_gone = false;
+        sandbox->watching.may_be_gone = false;
         suspect_count--;
-        most--;
-        has_checked = true;
-        check(sandbox);
+        if (is_gone(sandbox))
+            return sandbox;
     }
-    if (suspect_count > 0)
-        daemon_after(&timer, has_checked || related ? 0 : HELD_AGAIN_NS, on_turn, NULL);
+    return NULL;
 }
 
-/* One at a time, so that hundreds which end together hold up nobody. */
-static void on_turn(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-    check_suspects(NULL, 1);
-}
-
-static bool read_notices(void)
+bool watch_read_notices(void)
 {
     _Alignas(struct inotify_event) char buffer[1024];
     ssize_t len = read(notices, buffer, sizeof(buffer));
@@ -103,33 +87,15 @@ static bool read_notices(void)
     return len > 0;
 }
 
-void watch_check_all(void)
+void watch_suspect_all(void)
 {
     suspect(NULL);
-    check_suspects(NULL, SIZE_MAX);
 }
 
-void watch_catch_up(const struct spec *related)
+int watch_open(struct error *error)
 {
-    while (read_notices())
-        continue;
-    check_suspects(related, SIZE_MAX);
-}
-
-static void on_notice(int fd, short what, void *arg)
-{
-    read_notices();
-    on_turn(fd, what, arg);
-}
-
-int watch_start(void (*gone)(struct sandbox *sandbox), struct error *error)
-{
-    on_gone = gone;
     notices = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    if (notices < 0)
-        return fail_errno(error, -errno, "cannot watch cgroups with inotify");
-    daemon_watch(notices, on_notice, NULL);
-    return 0;
+    return notices < 0 ? fail_errno(error, -errno, "cannot watch cgroups with inotify") : notices;
 }
 
 int watch_add(struct sandbox *sandbox, struct error *error)
@@ -137,10 +103,10 @@ int watch_add(struct sandbox *sandbox, struct error *error)
     AUTO_FREE char *parent = xstrdup(sandbox->path);
     AUTO_FREE char *events = xasprintf("%s/cgroup.events", sandbox->path);
 
-    sandbox->parent_watch = inotify_add_watch(notices, dirname(parent), IN_DELETE);
-    if (sandbox->parent_watch >= 0 && ends_when_empty(sandbox))
-        sandbox->empty_watch = inotify_add_watch(notices, events, IN_MODIFY);
-    if (sandbox->parent_watch < 0 || (ends_when_empty(sandbox) && sandbox->empty_watch < 0))
+    sandbox->watching.parent = inotify_add_watch(notices, dirname(parent), IN_DELETE);
+    if (sandbox->watching.parent >= 0 && ends_when_empty(sandbox))
+        sandbox->watching.empty = inotify_add_watch(notices, events, IN_MODIFY);
+    if (sandbox->watching.parent < 0 || (ends_when_empty(sandbox) && sandbox->watching.empty < 0))
         return fail_errno(error, -errno, "cannot watch the cgroup %s", sandbox->path);
     return 0;
 }
@@ -149,11 +115,11 @@ void watch_remove(struct sandbox *sandbox)
 {
     const struct sandbox *sibling;
 
-    suspect_count -= sandbox->may_be_gone;
-    if (sandbox->empty_watch >= 0)
-        inotify_rm_watch(notices, sandbox->empty_watch);
+    suspect_count -= sandbox->watching.may_be_gone;
+    if (sandbox->watching.empty > 0)
+        inotify_rm_watch(notices, sandbox->watching.empty);
     TAILQ_FOREACH (sibling, &sandboxes, link)
-        if (sibling->parent_watch == sandbox->parent_watch)
+        if (sibling->watching.parent == sandbox->watching.parent)
             return;
-    inotify_rm_watch(notices, sandbox->parent_watch);
+    inotify_rm_watch(notices, sandbox->watching.parent);
 }

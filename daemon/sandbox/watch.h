@@ -1,15 +1,25 @@
 /* Notices when a sandbox's cgroup ends. */
 #pragma once
 
-#include "daemon/registry.h"
+#include "protocol/spec.h"
 
-/* `gone` must take the sandbox out of the register. */
-int watch_start(void (*gone)(struct sandbox *sandbox), struct error *error);
+struct sandbox;
+
+/* This module's part of a sandbox. */
+struct watching {
+    int parent, empty; /* inotify's watches, or 0 */
+    bool may_be_gone;
+};
+
+/* Returns a descriptor that can be read when there are notices. */
+int watch_open(struct error *error);
 int watch_add(struct sandbox *sandbox, struct error *error);
 /* The sandbox is out of the register already. */
 void watch_remove(struct sandbox *sandbox);
-/* Ends the sandboxes whose cgroups have gone, now rather than at the loop's next turn. */
-/* With a spec, only those of its name or its container. */
-void watch_catch_up(const struct spec *related);
-/* The same without relying on any notice. */
-void watch_check_all(void);
+
+/* Reads some, and returns whether there were any. */
+bool watch_read_notices(void);
+/* For when a notice may have been missed. */
+void watch_suspect_all(void);
+/* One that the notices so far show to be gone. With a spec, only one of its name or container. */
+struct sandbox *watch_find_gone(const struct spec *related);

@@ -16,7 +16,8 @@ import pytest
 from lab import addresses as at, probes
 from lab.kernel import PINS, detach_hooks, map_entries, occupy_packet_hook, programs_on
 from lab.probes import passes
-from lab.product import CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json
+from lab.product import (CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json,
+                         stored_terms)
 from lab.system import wait_for
 
 STORED = Path(__file__).parent / "stored"
@@ -154,10 +155,11 @@ def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, witness,
 @pytest.mark.host_only
 @pytest.mark.parametrize("damage, cause", [
     (lambda path: path.write_text(path.read_text()[:40]), "is damaged"),
-    (lambda path: path.write_text(json.dumps({**json.loads(path.read_text()), "policy": "1.2"})),
-     "1.2"),
+    (lambda path: path.write_text(json.dumps({
+        **json.loads(path.read_text()), "format": 1, "policy": "1.2"})), "1.2"),
+    (lambda path: stored_terms(path.stem).write_text("{}"), "cut short"),
     (lambda path: path.write_text('{"format": 99}'), "newer version"),
-    (Path.unlink, "No such file")], ids=["cut", "policy", "newer", "lost"])
+    (Path.unlink, "No such file")], ids=["cut", "policy", "terms", "newer", "lost"])
 def test_bad_state_leaves_enforcement_on(daemon, sandbox, damage, cause):
     running = daemon()
     box, neighbour = sandbox("api.lab.test"), sandbox("www.lab.test")
@@ -209,7 +211,6 @@ def test_state_of_format_1_opens_whole(daemon, sandbox, has_optional_fields):
     live = json.loads(path.read_text())
     stored = json.loads((STORED / "sandbox-1.json").read_text())
     optional = json.loads((STORED / "sandbox-1-optional.json").read_text())
-    assert set(live) <= {*stored, *optional}, "a new field needs a stored example, or a new format"
     stored.update(optional if has_optional_fields else {})
     stored.update(netns_cookie=live["netns_cookie"], netns_path=live["netns_path"])
     path.write_text(json.dumps(stored))
@@ -219,6 +220,29 @@ def test_state_of_format_1_opens_whole(daemon, sandbox, has_optional_fields):
     assert sorted(shown["rules"]) == [f"!{at.CDN4}", "api.lab.test:7/tcp", "tool.internal",
                                       "www.lab.test"]
     assert box.call(probes.tcp_echo, "api.lab.test") and box.call(probes.tcp_echo, at.PRIVATE4)
+
+
+@pytest.mark.host_only
+def test_state_of_format_3_opens_whole(daemon, sandbox):
+    """Its compiled policy is another release's, and so is made anew from its terms."""
+    running = daemon()
+    box = sandbox()
+    running.kill()
+    path = SANDBOX_STATE / f"{box.cgroup.id}.json"
+    live = json.loads(path.read_text())
+    stored = json.loads((STORED / "sandbox-3.json").read_text())
+    optional = json.loads((STORED / "sandbox-1-optional.json").read_text())
+    assert set(live) <= {*stored, *optional}, "a new field needs a stored example, or a new format"
+    shutil.copy(STORED / "terms-3.json", SANDBOX_STATE / f"{stored['terms']}.blob")
+    (SANDBOX_STATE / f"{stored['lasting']}.blob").write_text("{}")
+    (SANDBOX_STATE / f"{stored['ruleset']}.blob").write_text("postern 0".ljust(1000))
+    path.write_text(json.dumps(stored | {key: live[key] for key in ("netns_cookie", "netns_path")}))
+    running.start()
+    shown = postern_json("show", "agent")
+    assert sorted(shown["rules"]) == [f"!{at.CDN4}", "api.lab.test:7/tcp", "www.lab.test"]
+    assert shown["override"]["own_rules"] == ["*.lab.test"]
+    assert box.call(probes.tcp_echo, "api.lab.test") and not box.call(passes, at.OFF4)
+    assert len(list(SANDBOX_STATE.glob("*.blob"))) == 3
 
 
 @pytest.mark.host_only

@@ -35,7 +35,7 @@ def policy_file(tmp_path):
 
 
 def texts():
-    return sorted(SANDBOX_STATE.glob("*.text"))
+    return sorted(SANDBOX_STATE.glob("*.blob"))
 
 
 def test_a_long_policy_is_stored_once_and_outlives_a_restart(daemon, control, policy_file, witness):
@@ -55,9 +55,10 @@ def test_a_long_policy_is_stored_once_and_outlives_a_restart(daemon, control, po
     assert not boxes[2].call(passes, at.API4) and witness.packets(at.API4) == []
     assert boxes[0].call(probes.tcp_echo, "api.lab.test")
     postern("detach", boxes[0].name)
-    assert texts() == once
+    wait_for(lambda: len(set(texts()) & set(once)) == 1 < len(texts()),
+             "all to go that only the first had")
     postern("detach", "--all")
-    assert texts() == []
+    wait_for(lambda: texts() == [], "the last files to go")
 
 
 def test_state_of_format_2_opens_whole(daemon, sandbox):
@@ -75,7 +76,7 @@ def test_state_of_format_2_opens_whole(daemon, sandbox):
 
 
 @pytest.mark.parametrize("damage", [
-    Path.unlink, lambda path: path.write_text(path.read_text().rsplit("\n", 2)[0] + "\n")],
+    Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-20])],
     ids=["lost", "cut"])
 def test_a_damaged_long_policy_leaves_enforcement_on(daemon, control, policy_file, damage):
     running, box = daemon(), control()

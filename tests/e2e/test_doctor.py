@@ -113,7 +113,7 @@ def test_a_damaged_container_is_named_with_a_fix_that_works(daemon, docker):
     [listed] = postern_json("list")
     running.kill()
     state = SANDBOX_STATE / f"{listed['id']}.json"
-    state.write_text(json.dumps({**json.loads(state.read_text()), "policy": "1.2"}))
+    state.write_text(json.dumps({**json.loads(state.read_text()), "format": 1, "policy": "1.2"}))
     running.start()
     (text,) = doctor()["containers"]
     assert text.startswith("warn: agent is damaged")

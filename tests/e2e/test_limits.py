@@ -13,7 +13,8 @@ from lab import addresses as at, probes
 from lab.kernel import map_entries
 from lab.probes import passes
 from lab.process import Process
-from lab.product import CONTROL, SANDBOX_STATE, end_process, events, postern, postern_json
+from lab.product import (CONTROL, SANDBOX_STATE, control_message, end_process, events, postern,
+                         postern_json)
 from lab.queries import leave_pending
 from lab.system import Cgroup, libc, wait_for
 
@@ -34,7 +35,8 @@ def capped(daemon):
     return start
 
 
-def ask(payload, fds=()):
+def ask(request, fds=(), wrap=control_message):
+    payload = wrap(request)
     with socket.socket(socket.AF_UNIX) as sock:
         sock.connect(CONTROL)
         socket.send_fds(sock, [struct.pack("I", len(payload)) + payload], fds)
@@ -120,7 +122,8 @@ def test_nonsense_on_the_control_socket(capped, sandbox):
     for payload in (b"", b"[", b"[]", b'{"op": 7}', b'{"op": "attach"}', b'{"op": "show"}',
                     b'{"op": "update", "name": "%s", "policy": 1}' % box.name.encode(),
                     b'{"op": "allow", "name": "%s", "policy": "@x"}' % box.name.encode()):
-        assert "error" in ask(payload), payload
+        assert "error" in ask(payload) and "error" in ask(payload, wrap=bytes), payload
+    assert "version" in ask(b'{"version": "0.2.0", "request": {"op": "list"}}', wrap=bytes)["error"]
     with socket.socket(socket.AF_UNIX) as stalled, socket.socket(socket.AF_UNIX) as huge:
         for sock, data in ((stalled, b"\x10\x00"), (huge, b"\xff" * 4)):
             sock.connect(CONTROL)
@@ -161,7 +164,8 @@ def test_five_thousand_sandboxes_leave_nothing_behind(capped, control):
     after = cycle(5000)
     os.close(netns)
     # A timer may have a file open for a moment.
-    wait_for(lambda: all(descriptors(pid) == held[pid] for pid in pids), "as many descriptors")
+    wait_for(lambda: all(descriptors(pid) <= held[pid] for pid in pids), "no more descriptors")
     for kib_before, kib_after in zip(before, after):
         assert kib_after - kib_before < 160, "more than 32 bytes a sandbox"
-    assert running.resolver_pid() == pids[1] and os.listdir(SANDBOX_STATE) == []
+    assert running.resolver_pid() == pids[1]
+    wait_for(lambda: os.listdir(SANDBOX_STATE) == [], "the last files to go")

@@ -228,12 +228,11 @@ def test_look_ups_and_connections_share_the_allowance_of_events(daemon, sandbox)
 
     daemon(events_per_second=5)
     box = sandbox()
-    time.sleep(1 - now() % 1)  # the allowance is for each whole second of this clock
-    first_second = int(now())
+    start = now()
     box.call(flood, 5)
     box.call(queries.rcodes, [f"n{number}.lab.test" for number in range(5)])
     logged = len(events())
-    assert 5 <= logged <= 5 * (int(now()) - first_second + 1)
+    assert 5 <= logged <= 5 + 5 * (now() - start)
     assert logged + postern_json("show", box.name)["counters"]["events_dropped"] == 10
 
 

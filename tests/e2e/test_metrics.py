@@ -46,6 +46,7 @@ def test_counters_follow_what_sandboxes_do(daemon, sandbox):
 def test_the_file_is_kept_fresh_and_readable(daemon, sandbox, tmp_path):
     path = tmp_path / "postern.prom"
     daemon(metrics_file=path, metrics_interval_seconds=1)
+    wait_for(path.exists)
     assert parse(path.read_text())['map_entries{map="grants"}'] == 0
     sandbox("api.lab.test").call(probes.resolve, "api.lab.test")
     wait_for(lambda: 'map_entries{map="grants"} 2\n' in path.read_text())
@@ -55,7 +56,7 @@ def test_the_file_is_kept_fresh_and_readable(daemon, sandbox, tmp_path):
 def test_a_file_that_cannot_be_written_stops_nothing(daemon, sandbox):
     running = daemon(metrics_file="/run/lab/missing/postern.prom")
     assert sandbox("api.lab.test").call(probes.tcp_echo, "api.lab.test")
-    assert "cannot write /run/lab/missing/postern.prom" in running.output()
+    wait_for(lambda: "cannot write /run/lab/missing/postern.prom" in running.output())
 
 
 def test_without_a_daemon_it_says_how_to_start_one():

@@ -50,7 +50,7 @@ def test_the_key_arrives_and_is_nowhere_in_the_container(engine, image, origin):
     assert f"x:{placeholder}@" in inside and ca in inside and "PRIVATE" not in inside
     outputs = [postern(*words.split()).stdout for words in (
         "show job --json", "list --json", "log --changes --json", "secret list --json", "metrics")]
-    files = [path.read_text() for root in ("/var/log/postern", "/run/postern/sandboxes")
+    files = [path.read_text("latin-1") for root in ("/var/log/postern", "/run/postern/sandboxes")
              for path in Path(root).rglob("*") if path.is_file()]
     assert not [part for part in (inside, *outputs, *files) if KEY in part or handle in part]
     assert postern_json("show", "job")["plain"] == ["api.lab.test", "www.lab.test"]

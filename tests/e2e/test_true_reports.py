@@ -5,13 +5,14 @@ import fcntl
 import os
 import resource
 import signal
+import json
 import socket
 import subprocess
 from pathlib import Path
 
 from containers import assert_shut, confined, rules, sandboxes, wait_until_attached_again
 from lab import addresses as at, probes
-from lab.product import SANDBOX_STATE, postern, postern_json
+from lab.product import SANDBOX_STATE, postern, postern_json, stored_terms
 from lab.system import run, wait_for
 
 LIB = Path("/var/lib/postern")
@@ -45,6 +46,7 @@ def test_narrowing_takes_effect_on_a_full_disk(daemon, sandbox, mount, witness):
     mount("-ttmpfs", "-osize=64k", "tmpfs", SANDBOX_STATE)
     running = daemon()
     lost, saved = sandbox("api.lab.test www.lab.test"), sandbox("api.lab.test www.lab.test")
+    sandbox("api.lab.test www.lab.test")  # so that the files of this policy never make room
     process = lost.process()
     stream = process.keep(probes.connect, "api.lab.test", family=socket.AF_INET)
     assert saved.call(probes.tcp_echo, "api.lab.test", family=socket.AF_INET)
@@ -53,8 +55,8 @@ def test_narrowing_takes_effect_on_a_full_disk(daemon, sandbox, mount, witness):
     assert refused.returncode == 1 and "nothing was changed" in refused.stderr
     assert "No space left" in postern("revoke", saved.name, "api.lab.test").stderr
     (SANDBOX_STATE / "filler").unlink()
-    wait_for(lambda: "api.lab.test" in (SANDBOX_STATE / f"{saved.cgroup.id}.json").read_text()
-             .split('"removed"')[1], "the edit to be stored")
+    wait_for(lambda: "api.lab.test" in json.loads(stored_terms(saved.cgroup.id).read_text())["removed"],
+             "the edit to be stored")
 
     fill(SANDBOX_STATE)
     assert "No space left" in postern("revoke", lost.name, "api.lab.test").stderr

@@ -217,7 +217,7 @@ def test_entries_that_are_now_errors_go_on(installed, control):
 def test_an_older_daemon_is_given_no_new_sandbox(installed, control):
     installed(*control().attach_arguments())
     result = control().attach(check=False)
-    assert result.returncode == 1 and "older" in result.stderr and len(sandboxes()) == 1
+    assert result.returncode == 1 and "another version" in result.stderr and len(sandboxes()) == 1
 
 
 @pytest.mark.host_only

@@ -10,30 +10,31 @@ static const char first[] =
     "{\"op\":\"attach\",\"cgroup_id\":\"1\",\"kind\":\"run\",\"name\":\"a\","
     "\"container_id\":\"abc\",\"policy\":\"a.test\\nb.test:443\\n\"}";
 
-static void check_state(const struct spec *spec)
+/* Returns whether it is one. What is read of it must be stored so that it reads back the same. */
+static bool check_state(const char *text, size_t len)
 {
-    AUTO_FREE char *text = state_format(spec);
-    AUTO_SPEC struct spec restored = {0};
+    AUTO_SPEC struct spec spec = {0};
+    AUTO(rules_release) struct rules rules = {0};
     struct error error;
 
-    assert(state_parse(text, strlen(text), &restored, &error) == 0);
-    AUTO_FREE char *again = state_format(&restored);
+    file_replace(PATH_STATE "/1.json", text, len, 0);
+    bool is_state = state_load(1, &spec, &rules, &error) == 0;
 
-    assert(strcmp(text, again) == 0);
-    free(policy_text(spec));
+    if (is_state && compiling_renew(&spec, &rules, &error) == 0) {
+        assert(state_save(1, &spec, &rules, &error) == 0);
+        check_restart(&(struct sandbox){.config.id = 1, .spec = spec, .rules = rules});
+    }
+    state_remove(1);
+    return is_state;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *at = (const char *)data, *end = at + size;
-    AUTO_SPEC struct spec spec = {0};
-    struct error error;
 
     harness_start();
-    if (state_parse(at, size, &spec, &error) == 0) {
-        check_state(&spec);
+    if (check_state(at, size))
         return 0;
-    }
     json_object_put(handle(first, strlen(first)));
     for (const char *line_end; at < end; at = line_end + 1) {
         line_end = memchr(at, '\n', (size_t)(end - at)) ?: end;

@@ -1,6 +1,7 @@
 """Running Postern itself."""
 
 import contextlib
+import functools
 import json
 import os
 import select
@@ -143,6 +144,22 @@ class Daemon:
         return self._log.read_text(errors="backslashreplace")
 
 
+@functools.cache
+def version() -> str:
+    return postern("--version").stdout.split()[-1]
+
+
+def control_message(request: bytes) -> bytes:
+    """A request in JSON, or what stands in its place, as it goes to the daemon."""
+    return b'{"version": "%s", "request": %s}' % (version().encode(), request)
+
+
+def stored_terms(sandbox_id: Any) -> Path:
+    """The file that holds what a sandbox's policy is made from."""
+    state = json.loads((SANDBOX_STATE / f"{sandbox_id}.json").read_text())
+    return SANDBOX_STATE / f"{state['terms']}.blob"
+
+
 def attach_as_an_engine_does(box: Any, policy: str, **fields: Any) -> None:
     """For a box that needs $POSTERN_INFO, or an engine's DNS. `policy` is in its normal form."""
     info = os.urandom(8).hex()
@@ -152,6 +169,7 @@ def attach_as_an_engine_does(box: Any, policy: str, **fields: Any) -> None:
                           "cgroup_id": str(box.cgroup.id), "netns_path": str(box.netns.path),
                           "policy": policy,
                           "sources": [{"origin": "--allow", "text": policy}], **fields}).encode()
+    request = control_message(request)
     with socket.socket(socket.AF_UNIX) as sock, box.netns.path.open() as netns:
         sock.connect(CONTROL)
         socket.send_fds(sock, [struct.pack("I", len(request))], [netns.fileno()])

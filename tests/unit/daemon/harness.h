@@ -1,99 +1,44 @@
 /*
- * The daemon's real handlers, without a kernel, a disk or a resolver. These definitions take the
- * place of the modules that reach outside the process, so that no input can touch a real cgroup.
- * The cgroups 1 to CGROUPS exist, and the last lies inside the first.
+ * The daemon's real handlers and the real compiler, without a kernel, a disk or a child. These
+ * definitions take the place of the modules that reach outside the process, so that no input can
+ * touch a real cgroup. The cgroups 1 to CGROUPS exist, and the last lies inside the first.
  */
 #pragma once
 
 #include <stdarg.h>
 
 #include "base/cgroup.h"
-#include "base/file.h"
 #include "base/paths.h"
+#include "compiler/operations.h"
+#include "daemon/apart.h"
 #include "daemon/children/broker.h"
-#include "daemon/children/follow.h"
+#include "daemon/children/compiler.h"
 #include "daemon/children/reattach.h"
+#include "daemon/children/recorder.h"
+#include "daemon/children/resolver.h"
 #include "daemon/control/requests.h"
-#include "daemon/jobs.h"
-#include "daemon/report/events.h"
+#include "daemon/host_changes.h"
 #include "daemon/report/info_files.h"
-#include "daemon/sandbox/compose.h"
-#include "daemon/sandbox/guards.h"
+#include "daemon/report/ring.h"
+#include "daemon/sandbox/compiling.h"
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
-#include "daemon/sandbox/rules.h"
-#include "daemon/sandbox/rulesets.h"
 #include "daemon/sandbox/state.h"
-#include "daemon/sandbox/watch.h"
 #include "daemon/settings.h"
 #include "loader/diag.h"
 #include "loader/hooks.h"
+#include "policies/packed.h"
 
+#include "tests/unit/daemon/fake_files.h"
 #include "tests/unit/loader/fake_maps.h"
 
 #define CGROUPS 4
-#define NO_DESCRIPTOR (1 << 30) /* what the daemon may close without harm */
-
-/* ---- Files: only the state files exist, and the lasting edits of the container "abc" ---- */
-
 #define KEPT_FILE PATH_KEPT "/abc.json"
-
-static char *stored[1 + CGROUPS], *stored_kept;
-static int disk_error;
-
-static inline char **stored_at(const char *path)
-{
-    uint64_t id =
-        text_starts_with(path, PATH_STATE) ? strtoull(strrchr(path, '/') + 1, NULL, 10) : 0;
-
-    if (strcmp(path, KEPT_FILE) == 0)
-        return &stored_kept;
-    return id > 0 && id <= CGROUPS ? &stored[id] : NULL;
-}
-
-int file_replace(const char *path, const void *data, size_t len, mode_t mode)
-{
-    (void)len, (void)mode;
-    if (!disk_error && stored_at(path))
-        spec_set(stored_at(path), data);
-    return disk_error;
-}
-
-int file_read(const char *path, size_t max, char **text, size_t *len)
-{
-    (void)max;
-    if (!stored_at(path) || !*stored_at(path))
-        return -ENOENT;
-    *text = xstrdup(*stored_at(path));
-    if (len)
-        *len = strlen(*text);
-    return 0;
-}
-
-int access(const char *name, int type)
-{
-    (void)type;
-    return stored_at(name) && *stored_at(name) ? 0 : -1;
-}
-
-int unlink(const char *name)
-{
-    if (stored_at(name))
-        spec_set(stored_at(name), NULL);
-    return 0;
-}
 
 /* clang-format off */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
-int file_replace_durably(const char *path, const void *data, size_t len, mode_t mode) { return file_replace(path, data, len, mode); }
-int file_read_stream(const char *path, size_t max, char **text, size_t *len) { return -ENOENT; }
-bool file_is_stream(const char *path) { return false; }
-char *file_absolute(const char *path) { return xstrdup(path); }
-int file_make_dirs(const char *path, mode_t mode) { return 0; }
-int file_open_netns(pid_t pid) { return NO_DESCRIPTOR; }
-int file_in_memory(const void *data, size_t len) { return NO_DESCRIPTOR; }
 
 /* ---- Cgroups, namespaces and hooks ---- */
 
@@ -134,25 +79,26 @@ void holds_prepare(struct sandbox *sandbox) {}
 void holds_pass(struct sandbox *sandbox) {}
 void holds_review(void) {}
 
+int watch_open(struct error *error) { return -ENOSYS; }
 int watch_add(struct sandbox *sandbox, struct error *error) { return 0; }
 void watch_remove(struct sandbox *sandbox) {}
-void watch_catch_up(const struct spec *related) {}
+bool watch_read_notices(void) { return false; }
+struct sandbox *watch_find_gone(const struct spec *related) { return NULL; }
+void host_changes_look(void) {}
 
-/* ---- The log, and the daemon's children ---- */
+/* ---- The daemon's children ---- */
 
-int eventlog_traffic(const struct event_source *source, json_object *rows, bool is_final) { return 0; }
-bool eventlog_change(const struct event_source *source, json_object *change) { return true; }
-void eventlog_begin(const struct event_source *source) {}
-bool eventlog_record(const struct event_source *source, const struct log_event *event, json_object **shown) { return true; }
+void apart_run(bool is_long, int (*work)(void *arg), void (*done)(void *arg, int err), void *arg) { done(arg, work(arg)); }
+
+void ring_drain(void) {}
 void info_write_policy(const struct sandbox *sandbox) {}
-void info_note_refusal(struct sandbox *sandbox, json_object *record) {}
+int info_open_refused(const struct spec *spec) { return -ENOENT; }
 void info_remove(const struct spec *spec) {}
 void info_prune(void) {}
-bool eventlog_dropped(const struct event_source *source, uint64_t count) { return true; }
 
-int broker_prepare(struct sandbox *sandbox, struct spec *spec, const struct policy *policy, struct error *error) { return 0; }
-void broker_take_back(struct sandbox *sandbox) {}
+int broker_prepare(struct sandbox *sandbox, struct spec *spec, const struct ruleset *ruleset, struct error *error) { return 0; }
 void broker_update(struct sandbox *sandbox) {}
+bool broker_await(struct sandbox *sandbox, struct event *waiter) { return false; }
 void broker_drain(struct sandbox *sandbox) {}
 void broker_end(struct sandbox *sandbox) {}
 bool broker_runs(const struct sandbox *sandbox) { return false; }
@@ -160,61 +106,84 @@ bool broker_runs(const struct sandbox *sandbox) { return false; }
 void follow_start(void) {}
 void reattach_restart(void) {}
 int reattach_forget(const char *container_id, struct error *error) { return -ENOENT; }
-int reattach_update(const struct spec *spec, struct error *error) { return 0; }
+int reattach_update(const char *container_id, const char *own, struct error *error) { return 0; }
 
-static struct callback { resolver_done_fn done; void *arg; } owed[2 * CGROUPS];
+static struct callback { done_fn *done; void *arg; } owed[4 * CGROUPS];
 static size_t owed_count;
 
-void resolver_prepare(const struct ruleset *ruleset) {}
+uint64_t resolver_restarts(void) { return 0; }
 void resolver_add(const struct sandbox *sandbox) {}
-void resolver_sync(resolver_done_fn done, void *arg) { owed[owed_count++] = (struct callback){done, arg}; }
-void resolver_set_policy(const struct sandbox *sandbox, resolver_done_fn done, void *arg) { if (done) resolver_sync(done, arg); }
-void resolver_remove(const struct sandbox *sandbox, resolver_done_fn done, void *arg) { resolver_sync(done, arg); }
-void resolver_prime(const struct sandbox *sandbox, const struct addr *peers, size_t count, resolver_done_fn done, void *arg) { resolver_sync(done, arg); }
+void resolver_sync(done_fn *done, void *arg) { owed[owed_count++] = (struct callback){done, arg}; }
+void resolver_set_policy(const struct sandbox *sandbox, done_fn *done, void *arg) { if (done) resolver_sync(done, arg); }
+void resolver_remove(const struct sandbox *sandbox, done_fn *done, void *arg) { resolver_sync(done, arg); }
+void resolver_prime(const struct sandbox *sandbox, const struct addr *peers, size_t count, done_fn *done, void *arg) { resolver_sync(done, arg); }
+
+const struct recorder_counts *recorder_counts(void) { static struct recorder_counts none; return &none; }
+size_t recorder_backlog(void) { return 0; }
+void recorder_count_drops(struct sandbox *sandbox, uint64_t count) {}
+int recorder_send(struct recorder_message message, const struct spec *spec, const struct ruleset *ruleset, int file) { return 0; }
+int recorder_send_bytes(struct recorder_message message, const struct spec *spec, const struct ruleset *ruleset, const void *bytes, size_t len) { return 0; }
+void recorder_sync(done_fn *done, void *arg) { resolver_sync(done, arg); }
 /* NOLINTEND(misc-unused-parameters) */
 #pragma GCC diagnostic pop
 /* clang-format on */
 
-/* ---- Jobs: each runs at once, and its waits run through ---- */
+/* ---- The compiler, in this process ---- */
 
-static bool is_in_job;
+/* If it is set, it may do to a result what a compiler that has been taken over could. */
+static void (*tamper)(struct compiler_call *call);
 
-void jobs_add(void (*run)(void *arg), void *arg)
+void compiler_call_free(struct compiler_call *call)
 {
-    is_in_job = true;
-    run(arg);
-    is_in_job = false;
+    json_object_put(TAKE(call->request));
+    json_object_put(TAKE(call->result));
+    message_fds_close(&call->outputs);
 }
 
-bool job_may_wait(void)
+int compiler_run(struct compiler_call *call, const int *inputs, size_t count, struct error *error)
 {
-    return is_in_job;
+    struct task task = {.request = call->request, .result = json_new(), .inputs.count = count};
+
+    for (size_t i = 0; i < count; i++)
+        task.inputs.fd[i] = inputs[i];
+    operations_run(&task);
+    call->result = task.result;
+    call->outputs = task.outputs;
+    if (tamper)
+        tamper(call);
+    const char *cause = json_get_text(call->result, "error");
+    int code = (int)json_get_int(call->result, "code", EIO);
+
+    return cause ? fail(error, code > 0 ? -code : -EIO, "%s", cause) : 0;
 }
-void job_stop_waiting(void)
+
+void compiler_ask(struct compilation *compilation)
 {
-}
-void job_hold(const struct sandbox *sandbox)
-{
-    (void)sandbox;
-}
-bool job_is_holding(const struct sandbox *sandbox)
-{
-    (void)sandbox;
-    return false;
-}
-int job_await(int (*run)(void *arg, struct error *error), void *arg, struct error *error)
-{
-    return run(arg, error);
+    compilation->done(compilation->arg,
+                      compiler_run(&compilation->call, compilation->inputs.fd,
+                                   compilation->inputs.count, compilation->error));
 }
 
 /* ---- The control socket ---- */
 
 static unsigned replies;
 
-void client_reply(void *arg)
+void client_reply(void *arg UNUSED)
 {
-    (void)arg;
     replies++;
+}
+
+int client_open_request(const struct client *client)
+{
+    const char *text = json_line(client->request);
+
+    return file_in_memory(text, strlen(text));
+}
+
+void client_fail(struct client *client, int code, const struct error *error)
+{
+    json_set_text(client->reply, "error", error->text);
+    json_set_int(client->reply, "code", -code);
 }
 
 void client_warn(struct client *client, const char *format, ...)
@@ -228,56 +197,75 @@ void client_warn(struct client *client, const char *format, ...)
     json_set_text(client->reply, "warning", text);
 }
 
-static inline char *policy_text(const struct spec *spec)
+static inline struct policy policy_in(const struct ruleset *ruleset)
 {
-    AUTO(ruleset_free) struct ruleset ruleset = {0};
+    struct bytes rules = compiled_section(ruleset->compiled, SECTION_RULES);
+    struct policy policy = {0};
+
+    assert(policy_unpack(&policy, rules.at, rules.len) == 0);
+    return policy;
+}
+
+static bool compiles_twice = true;
+
+/* The next daemon finds the rules that are in force, and one of a later release makes the same. */
+static inline void check_restart(const struct sandbox *sandbox)
+{
+    AUTO_SPEC struct spec restored = {0};
+    AUTO(rules_release) struct rules rules = {0};
+    uint64_t deadline_ns = sandbox->rules.ruleset->compiled->first_deadline_ns;
     struct error error;
 
-    return compose_ruleset(spec, &ruleset, &error) ? xstrdup("?") : policy_format(&ruleset.policy);
+    assert(state_load(sandbox->config.id, &restored, &rules, &error) == 0);
+    AUTO_JSON json_object *stored = spec_write(&restored, SPEC_STATE, json_new());
+    AUTO_JSON json_object *in_memory = spec_write(&sandbox->spec, SPEC_STATE, json_new());
+
+    assert(json_object_equal(stored, in_memory));
+    assert(memcmp(&rules, &sandbox->rules, sizeof(rules)) == 0);
+    if (tamper || !compiles_twice)
+        return;
+    assert(compiling_renew(&restored, &rules, &error) == 0);
+    assert(rules.ruleset == sandbox->rules.ruleset || (deadline_ns && deadline_ns <= boot_ns()));
 }
 
 /* What must hold between any two requests: memory, the kernel and the disk say the same. */
 static inline void check_sandboxes(void)
 {
     const struct sandbox *sandbox;
-    size_t files = 0;
 
     TAILQ_FOREACH (sandbox, &sandboxes, link) {
-        const char *text = must(stored[sandbox->config.id]);
-        AUTO_SPEC struct spec restored = {0};
         struct sandbox_config config = {0};
-        struct error error;
-
-        assert(state_parse(text, strlen(text), &restored, &error) == 0);
-        AUTO_FREE char *in_memory = state_format(&sandbox->spec);
-        AUTO_FREE char *in_force = policy_format(&sandbox->ruleset->policy);
-        AUTO_FREE char *after_restart = policy_text(&restored);
 
         assert(bpf_map_lookup_elem(MAP_SANDBOXES, &sandbox->config.id, &config) == 0);
-        assert(config.ruleset && config.ruleset == sandbox->ruleset->id);
-        if (config.flags & CONFIG_UNSAVED) /* the next daemon will not believe the file */
-            continue;
-        assert(strcmp(in_memory, text) == 0);
-        assert(strcmp(in_force, after_restart) == 0 || sandbox->deadline_ns <= boot_ns());
+        assert(config.ruleset && config.ruleset == sandbox->rules.ruleset->id);
+        if (!(config.flags & CONFIG_UNSAVED)) /* the next daemon will not believe that file */
+            check_restart(sandbox);
     }
-    for (size_t id = 1; id <= CGROUPS; id++)
-        files += stored[id] != NULL;
-    assert(files == sandbox_count && fake_map(MAP_SANDBOXES)->entries.count == sandbox_count);
+    assert(fake_files_in(PATH_STATE, ".json") == sandbox_count &&
+           fake_map(MAP_SANDBOXES)->entries.count == sandbox_count);
 }
 
 /* Carries out one request, and returns its reply. */
 static inline json_object *handle(const char *text, size_t len)
 {
     AUTO_JSON json_object *request = json_parse(text, len);
-    struct client client = {.request = request, .reply = json_new(), .passed_fd = NO_DESCRIPTOR};
+    struct client client = {
+        .request = request, .reply = json_new(), .passed_fd = NO_DESCRIPTOR, .reply_file = -1};
 
     replies = 0;
     requests_handle(&client);
-    for (size_t i = 0; i < owed_count; i++)
-        owed[i].done(owed[i].arg);
-    owed_count = 0;
-    events_drain(NULL);
+    while (replies == 0 || owed_count > 0) {
+        if (owed_count == 0) {
+            event_base_loop(postern.loop, EVLOOP_NONBLOCK);
+            continue;
+        }
+        struct callback last = owed[--owed_count];
+
+        last.done(last.arg);
+    }
     assert(replies == 1);
+    spec_free(&client.asked);
+    close_at(&client.reply_file);
     check_sandboxes();
     return client.reply;
 }
@@ -290,22 +278,49 @@ static inline void harness_start(void)
     postern.slot_count = postern.config.dns.max_sandboxes = CGROUPS;
     if (postern.loop)
         return;
+    blobs_settle(false);
     postern.loop = must(event_base_new());
     postern.counters =
         xcalloc(1, sizeof(struct dns_counters) + CGROUPS * sizeof(struct dns_sandbox_counters));
 }
 
-/* Also shows that ended sandboxes leave nothing in the maps. */
+/* Rulesets that have lost their users leave the maps when a timer says so. This brings that on. */
+static inline int hasten(const struct event_base *loop UNUSED, const struct event *event, void *due)
+{
+    struct timeval when, now;
+
+    gettimeofday(&now, NULL);
+    if (evtimer_pending(event, &when) &&
+        (when.tv_sec - now.tv_sec) * 1000000 + when.tv_usec - now.tv_usec < 200000)
+        ARRAY_ADD((struct texts *)due, (char *)event);
+    return 0;
+}
+
+static inline void retire_rulesets(void)
+{
+    struct texts due = {0};
+
+    event_base_foreach_event(postern.loop, hasten, &due);
+    ARRAY_EACH (event, &due)
+        evtimer_add((struct event *)*event, &(struct timeval){0});
+    free(due.at);
+    event_base_loop(postern.loop, EVLOOP_NONBLOCK);
+}
+
+/* Also shows that ended sandboxes leave nothing in the maps or on the disk. */
 static inline void harness_stop(void)
 {
     static const char detach[] = "{\"op\":\"detach\",\"all\":true}";
-    size_t left;
 
     disk_error = 0;
     failing_write = 0;
+    tamper = NULL;
+    compiles_twice = true;
     json_object_put(handle(detach, strlen(detach)));
     kept_forget("abc", &(struct error){""});
-    rulesets_prune();
-    left = fake_rule_entries() + fake_map(MAP_TALLIES)->entries.count;
-    assert(sandbox_count == 0 && left == 0);
+    retire_rulesets();
+    assert(sandbox_count == 0 && fake_rule_entries() + fake_map(MAP_TALLIES)->entries.count == 0);
+    assert(fake_files_in(PATH_STATE, "") == 0);
+    while (disk.count > 0)
+        unlink(disk.at[0].path);
 }

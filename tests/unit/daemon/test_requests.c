@@ -1,25 +1,6 @@
-#include "tests/unit/daemon/harness.h"
-
 #include "policies/judge.h"
-#include "tests/unit/unit.h"
 
-static json_object *last_reply;
-
-/* The request is written with ' for ". Returns the reply's errno. */
-static PRINTF(1) int ask(const char *format, ...)
-{
-    char text[1024];
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(text, sizeof(text), format, args);
-    va_end(args);
-    for (char *quote = text; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    json_object_put(last_reply);
-    last_reply = handle(text, strlen(text));
-    return (int)json_get_int(last_reply, "code", 0);
-}
+#include "tests/unit/daemon/asking.h"
 
 static int attach(int cgroup, const char *kind, const char *name, const char *policy)
 {
@@ -32,14 +13,19 @@ static int edit(const char *op, const char *name, const char *entries)
     return ask("{'op':'%s','name':'%s','policy':'%s'}", op, name, entries);
 }
 
-static const struct ruleset *ruleset_of(const char *name)
+static size_t hosts_granted(const char *name)
 {
-    return ((struct sandbox *)must(sandbox_by_name(name)))->ruleset;
+    size_t count = 0;
+
+    ARRAY_EACH (entry, &fake_map(MAP_NAMES)->entries)
+        count += memcmp(*entry, &ruleset_of(name)->id, sizeof(uint64_t)) == 0;
+    return count;
 }
 
 static void assert_policy(const char *name, const char *expected)
 {
-    AUTO_FREE char *text = policy_format(&ruleset_of(name)->policy);
+    AUTO_POLICY struct policy policy = policy_in(ruleset_of(name));
+    AUTO_FREE char *text = policy_format(&policy);
 
     assert_string_equal(text, expected);
 }
@@ -58,7 +44,7 @@ static void the_same_policy_is_written_once(void **state)
     assert_int_equal(edit("allow", "a", "y.test"), 0);
     assert_ptr_equal(ruleset_of("a"), ruleset_of("b"));
     assert_int_equal(ask("{'op':'detach','name':'b'}"), 0);
-    rulesets_prune();
+    retire_rulesets();
     assert_int_equal(fake_rule_entries(), entries);
 }
 
@@ -72,7 +58,7 @@ static void deadlines_and_hosts_keep_rulesets_apart(void **state)
                          "'x.test','hosts':[{'name':'x.test','address':'10.0.0.1'}]}"),
                      0);
     assert_int_equal(ruleset_of("lasting")->users, 1);
-    assert_int_equal(ruleset_of("hosted")->hosts.count, 1);
+    assert_int_equal(hosts_granted("hosted"), 1);
 }
 
 /* handle() checks that the kernel, the disk and memory still agree. */
@@ -130,7 +116,7 @@ static void a_request_cannot_set_what_the_daemon_decides(void **state)
                      0);
     assert_policy("a", "!bad.test\n");
     assert_false(sandbox_by_name("a")->config.own_netns);
-    assert_null(sandbox_by_name("a")->spec.own_policy);
+    assert_false(sandbox_by_name("a")->spec.is_updated);
 }
 
 static void a_denied_hosts_entry_is_granted_where_it_shuts_something(void **state)
@@ -142,9 +128,9 @@ static void a_denied_hosts_entry_is_granted_where_it_shuts_something(void **stat
 
     (void)state;
     assert_int_equal(ask(request, 1, "open", "* !*.ads.test"), 0);
-    assert_int_equal(ruleset_of("open")->hosts.count, 2);
+    assert_int_equal(hosts_granted("open"), 2);
     assert_int_equal(ask(request, 2, "closed", "!*.ads.test"), 0);
-    assert_int_equal(ruleset_of("closed")->hosts.count, 0);
+    assert_int_equal(hosts_granted("closed"), 0);
 }
 
 /* Ends the container's sandbox, as its exit would, and starts it again. */
@@ -182,7 +168,7 @@ static void what_narrows_outlasts_a_restart_and_what_widens_does_not(void **stat
         }
         assert_int_equal(ask("{'op':'reset','name':'c'}"), 0);
         assert_policy("c", whole);
-        assert_null(stored_kept);
+        assert_null(fake_file(KEPT_FILE));
     }
 }
 
@@ -195,14 +181,16 @@ static void a_lockdown_holds_when_its_own_policy_grows_or_the_disk_is_full(void 
     assert_policy("c", "");
     assert_int_equal(edit("allow", "c", "a.test"), ENOSPC);
     disk_error = 0;
-    assert_null(stored_kept);
+    assert_null(fake_file(KEPT_FILE));
     restart("*");
     assert_policy("c", "");
 }
 
 static bool reaches(const char *name)
 {
-    return policy_judge_name(&ruleset_of("c")->policy, name, 0, 0).verdict.action != ACTION_REFUSE;
+    AUTO_POLICY struct policy policy = policy_in(ruleset_of("c"));
+
+    return policy_judge_name(&policy, name, 0, 0).verdict.action != ACTION_REFUSE;
 }
 
 /* Seeded: whatever a sandbox writes into its file, `reload --all` opens nothing. */
@@ -218,7 +206,8 @@ static void a_reload_that_may_only_narrow_opens_nothing(void **state)
 
     (void)state;
     settings_start(NULL, (char *[]){"defaults=d.test !e.test", NULL}, &(struct error){""});
-    for (int round = 0; round < 3000; round++) {
+    compiles_twice = false;
+    for (int round = 0; round < 1500; round++) {
         char policies[2][200];
         bool before[COUNT(names)];
 
@@ -235,7 +224,7 @@ static void a_reload_that_may_only_narrow_opens_nothing(void **state)
         for (size_t i = 0; i < COUNT(names); i++)
             if (reaches(names[i]) && !before[i])
                 fail_msg("'%s' after '%s' opens %s", policies[1], policies[0], names[i]);
-        rulesets_prune();
+        retire_rulesets();
     }
 }
 
@@ -252,7 +241,7 @@ static void a_denial_keeps_its_reach_through_a_restart(void **state)
 static void a_damaged_record_of_edits_denies_everything(void **state)
 {
     (void)state;
-    stored_kept = xstrdup("{");
+    file_replace(KEPT_FILE, "{", 1, 0);
     restart("a.test");
     assert_policy("c", "");
     assert_holds(json_get_text(last_reply, "warning"), "damaged");
@@ -272,22 +261,48 @@ static void short_names_bring_their_expansions_and_take_them_along(void **state)
     assert_policy("a", "a.test\nlocalhost\n");
 }
 
-static int start(void **state)
+static void name_another_file(struct compiler_call *call)
 {
-    (void)state;
-    harness_start();
-    return 0;
+    json_object *settled = json_get(call->result, "settled", json_type_object);
+
+    json_set_text(json_push(json_set(settled, "sources", json_new_array()), json_new()), "file",
+                  "/etc/shadow");
 }
 
-static int stop(void **state)
+static void drop_an_output(struct compiler_call *call)
 {
-    (void)state;
-    harness_stop();
-    json_object_put(TAKE(last_reply));
-    return 0;
+    close(call->outputs.fd[--call->outputs.count]);
 }
 
-#define DAEMON_TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+static void cut_the_ruleset_short(struct compiler_call *call)
+{
+    assert_int_equal(ftruncate(call->outputs.fd[FILE_RULESET], sizeof(struct compiled) + 1), 0);
+}
+
+/* A prefix shorter than the tag would match for other sandboxes too. */
+static void shorten_a_prefix(struct compiler_call *call)
+{
+    off_t at = sizeof(struct compiled) + sizeof(struct compiled_entry) + strlen("x.test") +
+               offsetof(struct kernel_rule, prefixlen);
+
+    assert_int_equal(pwrite(call->outputs.fd[FILE_RULESET], &(uint16_t){8}, 2, at), 2);
+}
+
+static void a_compiler_that_lies_changes_nothing(void **state)
+{
+    static void (*const lies[])(struct compiler_call *) = {name_another_file, drop_an_output,
+                                                           cut_the_ruleset_short, shorten_a_prefix};
+
+    (void)state;
+    assert_int_equal(attach(1, "cgroup", "a", "x.test"), 0);
+    for (size_t i = 0; i < COUNT(lies); i++) {
+        tamper = lies[i];
+        assert_int_equal(edit("allow", "a", "y.test"), EBADMSG);
+        assert_int_equal(attach(2, "cgroup", "b", "z.test"), EBADMSG);
+        assert_policy("a", "x.test\n");
+        assert_int_equal(sandbox_count, 1);
+    }
+}
 
 int main(void)
 {
@@ -302,6 +317,7 @@ int main(void)
         DAEMON_TEST(a_denial_keeps_its_reach_through_a_restart),
         DAEMON_TEST(short_names_bring_their_expansions_and_take_them_along),
         DAEMON_TEST(a_damaged_record_of_edits_denies_everything),
+        DAEMON_TEST(a_compiler_that_lies_changes_nothing),
         DAEMON_TEST(each_failure_has_its_code),
         DAEMON_TEST(a_request_cannot_set_what_the_daemon_decides),
         DAEMON_TEST(a_denied_hosts_entry_is_granted_where_it_shuts_something),

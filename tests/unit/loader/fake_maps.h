@@ -1,5 +1,4 @@
-/* The kernel's maps, in memory. These definitions take the place of libbpf's, and
- * match whole keys. */
+/* The kernel's maps, in memory. These definitions take the place of libbpf's. */
 #pragma once
 
 #include <assert.h>
@@ -66,10 +65,37 @@ static inline char **fake_entry(struct fake_map *map, const void *key)
     return NULL;
 }
 
+/* A trie's key is a number of bits, and then the bytes. */
+static inline uint32_t fake_bits(const void *key)
+{
+    return *(const uint32_t *)key;
+}
+
+static inline char **fake_longest_prefix(struct fake_map *map, const uint8_t *key)
+{
+    char **longest = NULL;
+
+    ARRAY_EACH (entry, &map->entries) {
+        uint32_t bits = fake_bits(*entry), same = 0;
+
+        while (same < bits && bits <= fake_bits(key) &&
+               !(((uint8_t)(*entry)[4 + same / 8] ^ key[4 + same / 8]) & 0x80 >> same % 8))
+            same++;
+        if (same == bits && (!longest || bits > fake_bits(*longest)))
+            longest = entry;
+    }
+    return longest;
+}
+
+static inline bool fake_is_trie(int fd)
+{
+    return fd == MAP_ADDRESS_RULES || fd == MAP_NAME_RULES;
+}
+
 int bpf_map_lookup_elem(int fd, const void *key, void *value)
 {
     struct fake_map *map = fake_map(fd);
-    char **entry = fake_entry(map, key);
+    char **entry = fake_is_trie(fd) ? fake_longest_prefix(map, key) : fake_entry(map, key);
 
     if (entry)
         memcpy(value, *entry + map->key_size, map->value_size);
@@ -83,6 +109,8 @@ int bpf_map_update_elem(int fd, const void *key, const void *value, __u64 flags)
     (void)flags;
     if (failing_write && --failing_write == 0)
         return -ENOMEM;
+    if (fake_is_trie(fd) && fake_bits(key) > 8 * (map->key_size - 4))
+        return -EINVAL;
     if (!fake_entry(map, key))
         ARRAY_ADD(&map->entries,
                   memcpy(xcalloc(1, map->key_size + map->value_size), key, map->key_size));

@@ -4,8 +4,8 @@
 #include "loader/connections.h"
 #include "loader/maps.h"
 
+#include "tests/unit/loader/compiled.h"
 #include "tests/unit/loader/fake_maps.h"
-#include "tests/unit/policies/reading.h"
 
 #define SANDBOX 5
 #define PEER "192.0.2.1"
@@ -64,12 +64,14 @@ static void grant(uint32_t id, const char *chain)
 static const char *fate_under(const char *policy)
 {
     static char fate[512];
-    AUTO(ruleset_free) struct ruleset ruleset = {.id = 2, .policy = policy_of(policy)};
+    AUTO_RULESET struct ruleset ruleset = ruleset_of(2, policy, "");
     struct sandbox_config config = {.id = SANDBOX, .ruleset = 2, .epoch = 1};
     struct sweep sweep = {
         .kernel = &fake_kernel, .config = &config, .ruleset = &ruleset, .owns_cgroup = owns_cgroup};
 
+    assert_int_equal(ruleset_write(&fake_kernel, &ruleset), 0);
     assert_int_equal(sweep_find(&sweep, -1), 0);
+    ruleset_delete(&fake_kernel, &ruleset);
     strcpy(fate, "stays");
     ARRAY_EACH (victim, &sweep.victims)
         snprintf(fate, sizeof(fate), "%s %s", reason_name(victim->event.reason),

@@ -1,19 +1,13 @@
 #include "loader/ruleset.h"
 #include "loader/upgrade.h"
 
+#include "tests/unit/loader/compiled.h"
 #include "tests/unit/loader/fake_maps.h"
-#include "tests/unit/policies/reading.h"
 
 #define EVERY_KIND                                                                                 \
     "* mode=audit a.test:1 a.test:2 !b.a.test *.a.test e*.a.test 192.0.2.0/24 192.0.2.1:7 ::/0"
 
-static struct ruleset ruleset_of(uint32_t tag, const char *text)
-{
-    struct ruleset ruleset = {.id = OWNER_RULESET | tag, .policy = policy_of(text)};
-
-    hosts_add_text(&ruleset.hosts, "192.0.2.9 a.test c.a.test\n");
-    return ruleset;
-}
+#define HOSTS "192.0.2.9 a.test c.a.test\n"
 
 static int clear(void **state)
 {
@@ -22,15 +16,17 @@ static int clear(void **state)
     return 0;
 }
 
-static void a_failure_at_any_write_leaves_nothing(void **state)
+static void what_a_failure_at_any_write_leaves_is_deleted(void **state)
 {
-    AUTO(ruleset_free) struct ruleset ruleset = ruleset_of(1, EVERY_KIND);
+    AUTO_RULESET struct ruleset ruleset = ruleset_of(1, EVERY_KIND, HOSTS);
     unsigned failures = 0;
 
     (void)state;
-    for (failing_write = 1; ruleset_write(&fake_kernel, &ruleset); failing_write = ++failures + 1)
+    for (failing_write = 1; ruleset_write(&fake_kernel, &ruleset); failing_write = ++failures + 1) {
+        ruleset_delete(&fake_kernel, &ruleset);
         assert_int_equal(fake_rule_entries(), 0);
-    assert_int_equal(failures, ruleset.policy.count + 2 * ruleset.hosts.count);
+    }
+    assert_int_equal(failures, ruleset.compiled->rule_count + 2 * 2);
     ruleset_delete(&fake_kernel, &ruleset);
     assert_int_equal(fake_rule_entries(), 0);
 }
@@ -42,8 +38,8 @@ static bool is_second(uint32_t tag)
 
 static void pruning_keeps_live_rulesets_and_the_resolvers_grants(void **state)
 {
-    AUTO(ruleset_free) struct ruleset first = ruleset_of(0x10101, EVERY_KIND);
-    AUTO(ruleset_free) struct ruleset second = ruleset_of(0x20202, EVERY_KIND);
+    AUTO_RULESET struct ruleset first = ruleset_of(0x10101, EVERY_KIND, HOSTS);
+    AUTO_RULESET struct ruleset second = ruleset_of(0x20202, EVERY_KIND, HOSTS);
 
     (void)state;
     bpf_map_update_elem(MAP_GRANTS, &(struct grant_key){.owner = 0x10101}, &(struct grant){0}, 0);
@@ -69,7 +65,7 @@ static void the_kernel_saves_no_look_up_that_could_find_a_denial(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT(cases); i++) {
-        AUTO(ruleset_free) struct ruleset ruleset = ruleset_of(1, cases[i].policy);
+        AUTO_RULESET struct ruleset ruleset = ruleset_of(1, cases[i].policy, HOSTS);
         struct sandbox_config config = {.flags = UINT16_MAX};
 
         ruleset_configure(&ruleset, &config);
@@ -117,7 +113,7 @@ static void a_rule_of_version_1_is_copied_whole(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(a_failure_at_any_write_leaves_nothing, clear),
+        cmocka_unit_test_teardown(what_a_failure_at_any_write_leaves_is_deleted, clear),
         cmocka_unit_test_teardown(pruning_keeps_live_rulesets_and_the_resolvers_grants, clear),
         cmocka_unit_test_teardown(the_kernel_saves_no_look_up_that_could_find_a_denial, clear),
         cmocka_unit_test_teardown(a_rule_of_version_1_is_copied_whole, clear),

@@ -11,10 +11,10 @@
     "'weak':['w','x','y'],'knows_writes':true,'uid':8," \
     "'binds':[{'source':'/a','destination':'/b','writable':true,'submounts':true}]," \
     "'sources':[{'file':'/v/f','within':'/v','pin':'1'},{'origin':'o','text':'t'}],'policy':'p','doubts':'d'," \
-    "'own_policy':'q','own_sources':[{'file':'/g'}],'kept':true,'cut':true,'policy_bytes':3," \
-    "'removed':'r','added':[{'entry':'e','kept':true},{'entry':'f','deadline_ns':'9'}]," \
-    "'bounds':'b','bounded':true,'started':4,'epoch':5,'netns_cookie':'6','own_netns':true," \
-    "'nameservers':'a','search':'b','own_domain':'c','searchable':'d','uplinks':true,'dns_port':7}"
+    "'own_policy':'q','own_sources':[{'file':'/g'}],'updated':true,'policy_bytes':3," \
+    "'spent':[{'limit':'1'},{'limit':'2','used':'9'}],'ca':'c','ca_key':'k'," \
+    "'started':4,'epoch':5,'netns_cookie':'6','own_netns':true," \
+    "'nameservers':'a','search':'b','own_domain':'c','uplinks':true,'dns_port':7}"
 /* clang-format on */
 
 static struct error error;
@@ -31,7 +31,7 @@ static json_object *json(const char *text)
 
 static void what_is_read_is_copied_and_written_alike(void **state)
 {
-    static const enum spec_part parts[] = {SPEC_REQUEST, SPEC_STATE, SPEC_RECORD, SPEC_KEPT};
+    static const enum spec_part parts[] = {SPEC_REQUEST, SPEC_STATE, SPEC_RECORD, SPEC_LIFELONG};
     AUTO_JSON json_object *whole = json(WHOLE);
     AUTO_JSON json_object *written = json_new();
 
@@ -59,14 +59,14 @@ static void a_part_leaves_the_rest_alone(void **state)
     assert_string_equal(spec.policy, "q");
     assert_int_equal(spec.sources.count, 0);
     assert_string_equal(spec.name, "n");
-    assert_int_equal(spec.added.at[1].deadline_ns, 9);
+    assert_int_equal(spec.spent.at[1].used, 9);
 }
 
 static void damage_names_its_key(void **state)
 {
     static const char *const cases[][2] = {
-        {"policy", "[null]"},
-        {"policy", "['a\\u0000b']"},
+        {"name", "[null]"},
+        {"name", "['a\\u0000b']"},
         {"kind", "['pet']"},
         {"epoch", "[0]"},
         {"epoch", "['5']"},
@@ -77,8 +77,8 @@ static void damage_names_its_key(void **state)
         {"weak", "[['w',7]]"},
         {"hosts", "[[{'name':'h'}]]"},
         {"hosts", "[[{'name':'h','address':'10.1'}]]"},
-        {"added", "[{}]"},
-        {"added", "[[{'entry':'e','deadline_ns':9}]]"},
+        {"spent", "[{}]"},
+        {"spent", "[[{'limit':'1','used':9}]]"},
         {"sources", "[['/f']]"},
     };
 

@@ -169,8 +169,10 @@ static inline const char *granted(const struct sandbox *sandbox, const char *add
 static inline void set_policy(struct sandbox *sandbox, const char *text)
 {
     static uint64_t number;
+    struct policy policy = {0};
 
-    policies_add(++number, xstrdup(text), false, 0);
+    policy_load(&policy, text, &(struct error){""});
+    policies_add(++number, policy);
     policies_give(sandbox, number);
 }
 

@@ -1,0 +1,6 @@
+/* The request for all that is known of one sandbox. */
+#pragma once
+
+#include "daemon/control/client.h"
+
+handler showing_show;
