@@ -63,7 +63,7 @@ enum reason {
     REASON_REQUEST_NOT_LISTED, /* the host is listed, for other paths or methods */
     REASON_FOREIGN_CREDENTIAL, /* on a secret's host, one that is not the sandbox's placeholder */
     REASON_BAD_REQUEST,        /* malformed, too large, or one that a server might read otherwise */
-    REASON_NOT_BROKERED,       /* it needs the broker, and was not turned to it */
+    REASON_NOT_BROKERED,       /* it needs the broker, and was not redirected */
     REASON_WRONG_ADDRESS,      /* the shown name was not looked up as this brokered address */
     REASON_BROKER_LIMIT,       /* too many connections, requests or resets; or too slow */
     REASON_BROKER_DOWN,        /* neither it nor the daemon runs */
@@ -106,7 +106,7 @@ enum found {
 /* A rule gives these on its ports whatever the protocol, or HTTP/3 would get past the broker. */
 #define FOUND_FOR_BROKER (FOUND_FORCED | FOUND_REQUESTS | FOUND_OWN_REQUESTS | FOUND_WHOLE)
 
-/* The upper half has a bit for each of the ruleset's upload limits that it is under. */
+/* The upper 16 bits have one for each of the ruleset's upload limits that it is under. */
 #define FOUND_LIMITS_SHIFT 16
 
 /* ---- Written by the resolver ---- */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The second half of bpf/abi.h: the layouts that change as traffic flows. */
+/* The second part of bpf/abi.h: the layouts that change as traffic flows. */
 #pragma once
 
 /* ---- Written by a broker ---- */
@@ -16,10 +16,18 @@ struct purpose {
 
 /* ---- Written by the kernel programs ---- */
 
-#define TURN_SLOTS 4096
+/* Where a socket was going when a hook redirected it. Other sockets have no such entry. */
+struct redirect {
+    struct addr nameserver;  /* whom it last asked, in place of the sandbox's resolver */
+    struct addr destination; /* of a stream that goes to the broker */
+    __u16 destination_port;  /* 0 unless it does */
+    __u16 spare;
+};
 
-/* Where a connection that was turned to the broker was going. The broker deletes it. */
-struct turn {
+#define NOTE_SLOTS 4096
+
+/* Tells the broker where a redirected connection was going. The broker deletes it. */
+struct broker_note {
     struct addr client, addr;
     __u16 client_port, port;
     __u32 spare;
@@ -27,9 +35,9 @@ struct turn {
     struct name name; /* the one that admitted it, if any did */
 };
 
-SHARED struct number_key turn_key(__u32 epoch, __u16 client_port)
+SHARED struct number_key broker_note_key(__u32 epoch, __u16 client_port)
 {
-    return number_key((__u64)epoch << 32 | client_port % TURN_SLOTS);
+    return number_key((__u64)epoch << 32 | client_port % NOTE_SLOTS);
 }
 
 #define METERS_MAX 64
@@ -80,17 +88,17 @@ SHARED struct number_key row_number_key(__u32 epoch, __u64 number)
 }
 
 /* For which name a stream's row and limits were last chosen. */
-enum aim {
-    AIM_NONE,
-    AIM_ADMITTED, /* the one that admitted it, while it may yet show another */
-    AIM_FINAL,
+enum charged_for {
+    CHARGED_FOR_NONE,
+    CHARGED_FOR_ADMITTED, /* the one that admitted it, while it may yet show another */
+    CHARGED_FOR_FINAL,
 };
 
-/* How far a stream has been counted. */
-struct stream_count {
-    __u32 sent_seq, received_seq;
-    __u32 row;
-    bool is_counted, has_received_seq;
+/* How far a flow has been counted. */
+struct flow_count {
+    __u32 sent_seq, received_seq;      /* TCP */
+    __u32 row;                         /* in which its last bytes were counted */
+    bool is_counted, has_received_seq; /* TCP */
     __u16 names_seen; /* stands for the names that were at its address when it last sent data */
 };
 
@@ -138,7 +146,11 @@ struct caller {
     char comm[16];
 };
 
-/* A socket's mark: what admitted its flow, so that the flow outlives the grant. */
+/*
+ * A socket's mark: what admitted its flow, so that the flow outlives the grant. No process can copy
+ * marks to a new map, since that takes each socket's descriptor. So a field never moves, and what
+ * finds no room here goes into a map of its own, as struct redirect did.
+ */
 struct flow {
 #ifdef __bpf__
     struct bpf_spin_lock lock; /* threads may send on one datagram socket at once */
@@ -151,32 +163,20 @@ struct flow {
     __u16 port;
     __u8 state; /* enum flow_state */
     __u8 guard;
-    __u8 netns;     /* enum flow_netns */
-    __u8 name_role; /* enum name_role */
-    bool audited;   /* the name check only watches */
-    union {
-        __u8 trust; /* enum udp_trust */
-        __u8 aim;   /* enum aim, for TCP */
-    };
+    __u8 netns;          /* enum flow_netns */
+    __u8 name_role;      /* enum name_role */
+    bool audited;        /* the name check only watches */
+    __u8 trust;          /* enum udp_trust */
     bool had_many_peers; /* only version 0.1.0 sets this, beside UDP_ONE_PEER, for UDP_MANY_PEERS */
     bool is_tcp;         /* and has been admitted, now or before */
-    __u8 strictness;     /* enum strictness */
-    bool is_reachable;   /* in a shared namespace, its own sandbox may send to it on loopback */
-    __u16 limits;        /* those of its address, and of every name that is there */
-    union {
-        __u16 charged;    /* those of them that a stream is under */
-        __u16 names_seen; /* for UDP, as in a stream's count */
-    };
-    union {
-        __u32 first_seq;
-        __u32 asked_port; /* of a stream that was turned to the broker, else 0 */
-        __u32 last_row;   /* for UDP, where each change of it counts as a connection */
-    };
+    __u8 strictness : 4; /* enum strictness */
+    __u8 charged_for : 4; /* enum charged_for, for TCP */
+    bool is_reachable;    /* in a shared namespace, its own sandbox may send to it on loopback */
+    __u16 limits;         /* those of its address, and of every name that is there */
+    __u16 charged;        /* those of them that a stream is under */
+    __u32 first_seq;      /* of a stream whose opening is checked */
     struct caller caller;
-    union {
-        struct addr nameserver;    /* whom it last asked on port 53; or where it was turned from */
-        struct stream_count count; /* for TCP to anywhere else */
-    };
+    struct flow_count count;
     struct name name; /* empty unless a name admitted it */
 };
 
@@ -222,7 +222,9 @@ enum event_verdict {
 };
 
 _Static_assert(sizeof(struct flow) == 344, "pinned layout");
-_Static_assert(sizeof(struct turn) == 304, "pinned layout");
+_Static_assert(__builtin_offsetof(struct flow, count) == 72, "pinned layout");
+_Static_assert(sizeof(struct redirect) == 36, "pinned layout");
+_Static_assert(sizeof(struct broker_note) == 304, "pinned layout");
 _Static_assert(sizeof(struct purpose) == 280, "pinned layout");
 _Static_assert(sizeof(struct row) == 320, "pinned layout");
 _Static_assert(sizeof(struct meters) == 1536, "pinned layout");

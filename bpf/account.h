@@ -63,8 +63,8 @@ static __noinline void start_counting(const struct sandbox_config *sandbox, stru
  *
  * Under `*` or an address entry any name may be shown, so there it adds limits and lifts none.
  */
-INLINE bool take_aim(const struct sandbox_config *sandbox, struct flow *flow,
-                     struct attempt *attempt, const struct purpose *purpose)
+INLINE bool choose_row_and_limits(const struct sandbox_config *sandbox, struct flow *flow,
+                                  struct attempt *attempt, const struct purpose *purpose)
 {
     bool is_inbound = flow->state == FLOW_INBOUND, is_proxied = purpose && purpose->is_proxied;
     const struct name *name = is_proxied ? &purpose->name : &flow->name;
@@ -83,7 +83,7 @@ INLINE bool take_aim(const struct sandbox_config *sandbox, struct flow *flow,
     __u32 more = charged & ~flow->charged;
 
     flow->charged = charged;
-    if (flow->count.is_counted && flow->aim != AIM_ADMITTED)
+    if (flow->count.is_counted && flow->charged_for != CHARGED_FOR_ADMITTED)
         return true;
     __u32 row = row_open(sandbox, attempt, is_inbound ? NULL : name, is_inbound);
     __s64 so_far = flow->count.sent_seq - flow->first_seq;
@@ -116,13 +116,14 @@ static __noinline bool account_segment(struct __sk_buff *skb, const struct sandb
         return false;
     if (sk->state == TCP_LISTEN || flow->state == FLOW_REFUSED)
         return true;
-    enum aim aim =
-        flow->state == FLOW_OPENING && flow->name_role == NAME_ADMITTED ? AIM_ADMITTED : AIM_FINAL;
+    enum charged_for wanted = flow->state == FLOW_OPENING && flow->name_role == NAME_ADMITTED
+                                  ? CHARGED_FOR_ADMITTED
+                                  : CHARGED_FOR_FINAL;
 
-    if (flow->aim != aim) {
+    if (flow->charged_for != wanted) {
         describe_stream(sk, flow, &judgement->attempt);
-        fits = take_aim(sandbox, flow, &judgement->attempt, purpose_of(sandbox, sk));
-        flow->aim = aim;
+        fits = choose_row_and_limits(sandbox, flow, &judgement->attempt, purpose_of(sandbox, sk));
+        flow->charged_for = wanted;
         if (!flow->count.is_counted)
             start_counting(sandbox, sk, flow, segment.seq);
     }
@@ -189,8 +190,9 @@ static __noinline bool account_datagram(struct __sk_buff *skb, const struct sand
     }
     __u32 row = row_open(sandbox, &judgement->attempt, name, false);
 
-    row_add(sandbox, row, row != flow->last_row, len, 0);
-    flow->last_row = row;
+    /* Each change of a socket's row counts as a connection. */
+    row_add(sandbox, row, row != (flow->count.row ?: old_mark_last_row(flow)), len, 0);
+    flow->count.row = row;
     return true;
 }
 
@@ -204,8 +206,8 @@ INLINE bool account(struct __sk_buff *skb, const struct sandbox_config *sandbox,
     if (is_tcp)
         return account_segment(skb, sandbox, flow, judgement, at);
     /* With one peer and no limit, its row is that of the datagram before. */
-    if (flow->trust == UDP_ONE_PEER && flow->last_row && !is_limited(sandbox)) {
-        row_add(sandbox, flow->last_row, 0, skb->len - at - DATAGRAM_HEADER_LEN, 0);
+    if (flow->trust == UDP_ONE_PEER && flow->count.row && !is_limited(sandbox)) {
+        row_add(sandbox, flow->count.row, 0, skb->len - at - DATAGRAM_HEADER_LEN, 0);
         return true;
     }
     judgement->is_by_mark = describe_datagram(skb, sandbox, flow, judgement, at);
@@ -243,10 +245,8 @@ INLINE void account_arrival(struct __sk_buff *skb)
     const struct sandbox_config *sandbox = this_sandbox();
     struct flow *flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
 
-    /* A stream to the sandbox's DNS or broker is never aimed, and has an address where the count
-     * is. */
     if (!flow || flow->epoch != sandbox->epoch || !flow->count.is_counted ||
-        (is_service_port(sandbox, flow->port) && addr_is_loopback(&flow->addr)))
+        old_mark_may_be_redirected(sandbox, flow))
         return;
     if ((segment.flags & TCP_SYN) && !flow->count.has_received_seq) {
         flow->count.received_seq = segment.seq;

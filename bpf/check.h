@@ -38,7 +38,7 @@ GLOBAL __u32 end_opening(struct opening *opening)
     return opening ? opening_end(opening) : OPENING_BAD;
 }
 
-/* What a turn of the loop decides by lies in maps, unknown to the verifier: see walk_start(). */
+/* What a step of the loop decides by lies in maps, unknown to the verifier: see walk_start(). */
 struct feed {
     struct __sk_buff *skb;
     struct opening *opening;

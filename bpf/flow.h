@@ -21,7 +21,7 @@ INLINE struct flow *flow_of(const struct sandbox_config *sandbox, void *sk)
         flow->ruleset = 0;
         flow->caller.pid = 0;
         flow->is_reachable = false;
-        flow->count = (struct stream_count){0};
+        flow->count = (struct flow_count){0};
         flow->epoch = sandbox->epoch;
     }
     return flow;

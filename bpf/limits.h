@@ -48,9 +48,9 @@ GLOBAL int spend(const struct sandbox_config *sandbox, __u32 mask, __u32 bytes)
         return false;
     /* First with no bytes, or trying a spent limit again and again would use up the others. */
 #pragma nounroll
-    for (__u32 turn = mask & (mask - 1) ? 0 : LIMITS_MAX; turn < 2 * LIMITS_MAX; turn++)
-        if ((mask >> turn % LIMITS_MAX & 1) &&
-            !meter_add(all, &own->at[turn % LIMITS_MAX], turn < LIMITS_MAX ? 0 : bytes))
+    for (__u32 step = mask & (mask - 1) ? 0 : LIMITS_MAX; step < 2 * LIMITS_MAX; step++)
+        if ((mask >> step % LIMITS_MAX & 1) &&
+            !meter_add(all, &own->at[step % LIMITS_MAX], step < LIMITS_MAX ? 0 : bytes))
             return false;
     return true;
 }

@@ -56,6 +56,7 @@ struct {
 #define more_rules more_rules_2
 #define tallies tallies_2
 #define totals totals_2
+#define broker_notes turns /* the name under which it is pinned */
 
 TRIE(address_rules, sizeof(struct address_rule_key), struct kernel_rule);
 TRIE(name_rules, NAME_RULE_KEY_SIZE, struct kernel_rule);
@@ -64,7 +65,7 @@ TRIE(tallies, sizeof(struct number_key), struct tally);
 TRIE(limits, sizeof(struct number_key), struct limits);
 TRIE(meters, sizeof(struct number_key), struct meters);
 TRIE(row_numbers, sizeof(struct number_key), __u32);
-TRIE(turns, sizeof(struct number_key), struct turn);
+TRIE(broker_notes, sizeof(struct number_key), struct broker_note);
 TRIE(guarded, sizeof(struct number_key), struct guarded);
 TRIE(holds, sizeof(struct hold_key), struct hold);
 HASH(rows, struct row_key, struct row, ROWS_MAX);
@@ -75,6 +76,7 @@ HASH(grants, struct grant_key, struct grant, GRANTS_MAX);
 
 /* Cloned, so that an accepted socket starts with its listener's mark. */
 PER_SOCKET(flows, struct flow, BPF_F_CLONE);
+PER_SOCKET(redirects, struct redirect, 0);
 PER_SOCKET(openings, struct opening, 0);
 PER_SOCKET(opening_copies, struct opening_copy, 0);
 PER_SOCKET(purposes, struct purpose, 0);

@@ -24,7 +24,7 @@ struct walk {
 
 /*
  * Global, so that the verifier cannot know what a walk starts with. Linux 6.1 follows a loop's
- * callback through its first turn only, and deletes any branch that this turn cannot take.
+ * callback through its first step only, and deletes any branch that this step cannot take.
  */
 GLOBAL int walk_start(struct walk *walk, __u32 tag, __u32 protocol, __u32 port)
 {

@@ -2,7 +2,8 @@
 /*
  * A flow that goes straight to an address, when a name that needs the broker turns out to be
  * there too. A browser looks that name up, and then sends its requests over the connection that it
- * already has. So the flow ends before its next byte, and the client's next stream is turned.
+ * already has. So the flow ends before its next byte, and the client's next stream goes to
+ * the broker.
  */
 #pragma once
 
@@ -57,10 +58,9 @@ static __noinline bool has_new_neighbours(struct __sk_buff *skb,
         flow->state != FLOW_OPEN || !may_carry_request(skb, flow, at))
         return false;
     __u16 now = sum_of_names(sandbox->id, &flow->addr);
-    __u16 *seen = flow->is_tcp ? &flow->count.names_seen : &flow->names_seen;
-    bool differs = *seen != now;
+    bool differs = flow->count.names_seen != now;
 
-    *seen = now;
+    flow->count.names_seen = now;
     return differs;
 }
 

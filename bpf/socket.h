@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The socket hooks: they refuse at once, with EPERM, and turn port 53 to the sandbox's resolver.
+ * The socket hooks: they refuse at once, with EPERM, and redirect port 53 to the resolver.
  * They see a destination before NAT, but not every way of sending; bpf/packet.h has the last word.
  */
 #pragma once
 
 #include "bpf/tcp.h"
 #include "bpf/udp.h"
+
+static const struct addr no_addr;
 
 INLINE struct addr user_addr(const struct bpf_sock_addr *context, bool v6)
 {
@@ -42,17 +44,20 @@ INLINE int on_destination(struct bpf_sock_addr *context, bool v6, enum call call
     struct flow *flow = flow_of(sandbox, context->sk);
 
     attempt->protocol = is_tcp ? PROTOCOL_TCP : PROTOCOL_UDP;
-    if (!flow) {
+    if (flow && is_tcp)
+        tcp_start_over(context, flow);
+    bool is_dns =
+        attempt->port == PORT_DNS && bpf_get_netns_cookie(context) == sandbox->netns_cookie;
+    /* One that names the resolver's own socket is shown no other nameserver. */
+    bool is_direct_dns = attempt->port == sandbox->dns_port && addr_is_loopback(&attempt->addr);
+
+    if (!flow || ((is_dns || is_direct_dns) &&
+                  !keep_nameserver(context, is_dns ? &attempt->addr : &no_addr))) {
         judgement.verdict.reason = REASON_NO_MEMORY;
         report(sandbox, &judgement, NULL);
         return REFUSE;
     }
-    if (is_tcp) {
-        flow->count = (struct stream_count){0};
-        flow->asked_port = 0;
-    }
-    if (attempt->port == PORT_DNS && bpf_get_netns_cookie(context) == sandbox->netns_cookie) {
-        flow->nameserver = attempt->addr;
+    if (is_dns) {
         attempt->addr = addr_localhost(addr_is_v4(&attempt->addr));
         attempt->port = sandbox->dns_port;
         set_user_addr(context, v6, attempt->addr, attempt->port);
@@ -82,11 +87,14 @@ INLINE int on_peer_shown(struct bpf_sock_addr *context, bool v6)
     if (!is_service_port(sandbox, port) || !addr_is_loopback(&peer))
         return PASS;
     const struct flow *flow = bpf_sk_storage_get(&flows, context->sk, NULL, 0);
+    const struct redirect *redirect = flow ? redirect_of(context->sk, flow) : NULL;
 
-    if (flow && flow->is_tcp && is_to_broker(sandbox, flow))
-        set_user_addr(context, v6, flow->nameserver, flow->asked_port);
-    else if (flow && port == sandbox->dns_port && !addr_equal(&flow->nameserver, &(struct addr){0}))
-        set_user_addr(context, v6, flow->nameserver, PORT_DNS);
+    if (!redirect)
+        return PASS;
+    if (is_to_broker(sandbox, flow) && redirect->destination_port)
+        set_user_addr(context, v6, redirect->destination, redirect->destination_port);
+    else if (port == sandbox->dns_port && !addr_equal(&redirect->nameserver, &(struct addr){0}))
+        set_user_addr(context, v6, redirect->nameserver, PORT_DNS);
     return PASS;
 }
 

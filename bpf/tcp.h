@@ -7,7 +7,7 @@
  *   CONNECTS         connect(), also on a socket that is used again    any        NONE
  *   MAY_BE_LOCAL     it is refused, unless the address is its own      NONE       UNPROVEN
  *   ADMITTED         the verdict is to pass, or the name check passes  any        OPEN
- *                    or it is turned to the broker
+ *                    or it is redirected to the broker
  *   ADMITTED_LOCAL   it goes through `lo` to its own address or socket any        LOCAL
  *   NAME_WANTED      the verdict is to check the name, before the      any        OPENING
  *                    first byte is sent
@@ -25,7 +25,7 @@
 #pragma once
 
 #include "bpf/limits.h"
-#include "bpf/turn.h"
+#include "bpf/redirect.h"
 #include "bpf/zero_copy.h"
 
 enum tcp_event {
@@ -60,8 +60,8 @@ INLINE void tcp_advance(struct flow *flow, enum tcp_event event)
     if (event == TCP_CONNECTS)
         flow->ruleset = 0;
     if (event == TCP_ACCEPTS) { /* its children start from this */
-        flow->aim = AIM_NONE;
-        flow->count = (struct stream_count){0};
+        flow->charged_for = CHARGED_FOR_NONE;
+        flow->count = (struct flow_count){0};
     }
 }
 
@@ -76,7 +76,7 @@ static __noinline void tcp_admit(const struct sandbox_config *sandbox, struct fl
     flow_record(sandbox, flow, judgement, deciding_name(sandbox, judgement));
     if (flow->name_role == NAME_ADMITTED)
         check_copied_name(sandbox, judgement, &flow->name);
-    flow->aim = AIM_NONE;
+    flow->charged_for = CHARGED_FOR_NONE;
     tcp_advance(flow, event);
 }
 
@@ -92,21 +92,30 @@ static __noinline void tcp_pay_for_connecting(const struct sandbox_config *sandb
         refuse_upload(sandbox, judgement);
 }
 
+/* connect() starts afresh, also on a socket that has had a connection before. */
+INLINE void tcp_start_over(struct bpf_sock_addr *context, struct flow *flow)
+{
+    if (flow->is_tcp) {
+        forget_opening(context->sk);
+        bpf_sk_storage_delete(&redirects, context->sk);
+    }
+    flow->count = (struct flow_count){0};
+    flow->first_seq = 0;
+    tcp_advance(flow, TCP_CONNECTS);
+}
+
 INLINE int tcp_on_connect(struct bpf_sock_addr *context, const struct sandbox_config *sandbox,
                           struct flow *flow, struct judgement *judgement)
 {
     struct attempt *attempt = &judgement->attempt;
 
-    if (flow->is_tcp)
-        forget_opening(context->sk);
-    tcp_advance(flow, TCP_CONNECTS);
     flow_note_caller(sandbox, flow, context);
     set_place(attempt, sandbox, flow, addr_is_loopback(&attempt->addr));
     if (is_to_shared_loopback(sandbox, attempt))
         attempt->place = place_of_listener(
             listener_at(context, &attempt->addr, attempt->port, PROTOCOL_TCP, sandbox->epoch));
     if (sandbox->broker_slot && flow->netns == NETNS_SANDBOX)
-        attempt->way = WAY_MAY_TURN;
+        attempt->way = WAY_MAY_REDIRECT;
     judge_flow(context, sandbox, flow, judgement, false);
     if (may_be_own_address(context, sandbox, flow, judgement, true)) {
         tcp_advance(flow, TCP_MAY_BE_LOCAL);
@@ -114,17 +123,19 @@ INLINE int tcp_on_connect(struct bpf_sock_addr *context, const struct sandbox_co
     }
     flow->name.len = 0;
     const struct purpose *purpose = purpose_of(sandbox, context->sk);
-    bool turns = judgement->verdict.action == ACTION_BROKER;
+    bool is_brokered = judgement->verdict.action == ACTION_BROKER;
 
     /* The broker reports this, with the name that was shown. */
     if (purpose && purpose->needs_grant && !is_granted(sandbox, &attempt->addr, &purpose->name)) {
         bpf_set_retval(-ENOKEY);
         return REFUSE;
     }
-    if (turns && !broker_listens(context, sandbox, addr_is_v4(&attempt->addr)))
+    if (is_brokered && !broker_listens(context, sandbox, addr_is_v4(&attempt->addr)))
         judgement->verdict = (struct verdict){.reason = REASON_BROKER_DOWN};
+    else if (is_brokered && !keep_destination(context, attempt))
+        judgement->verdict = (struct verdict){.reason = REASON_NO_MEMORY};
     if (is_limited(sandbox) && passes(judgement) && judgement->verdict.reason != REASON_LOCAL &&
-        !turns)
+        !is_brokered)
         tcp_pay_for_connecting(sandbox, judgement);
     report(sandbox, judgement, flow);
     /* What it would get unconfined, and what a program that waits for its server expects. */
@@ -134,8 +145,8 @@ INLINE int tcp_on_connect(struct bpf_sock_addr *context, const struct sandbox_co
         return REFUSE;
     flow_note_netns(sandbox, flow, judgement, context);
     tcp_admit(sandbox, flow, judgement);
-    if (turns)
-        flow_turn(sandbox, flow);
+    if (is_brokered)
+        redirect_to_broker(sandbox, flow);
     return PASS;
 }
 
@@ -187,7 +198,7 @@ INLINE int tcp_on_packet(struct __sk_buff *skb, struct bpf_sock *sk,
         flow->state != FLOW_REFUSED && tcp_judge_peer(skb, sk, sandbox, flow, judgement);
 
     if (is_admitted && sk->state == TCP_SYN_SENT && is_to_broker(sandbox, flow))
-        return leave_note(skb, sandbox, flow, at) ? PASS : REFUSE;
+        return leave_note(skb, sk, sandbox, flow, at) ? PASS : REFUSE;
     if (is_admitted && flow->state != FLOW_OPENING)
         return PASS;
     if (!read_segment(skb, at, &segment))

@@ -45,8 +45,8 @@ enum opens {
 };
 
 enum way {
-    WAY_DIRECT, /* it is too late to turn it to the broker, or there is none */
-    WAY_MAY_TURN,
+    WAY_DIRECT, /* it is too late to redirect it to the broker, or there is none */
+    WAY_MAY_REDIRECT,
     WAY_BROKERS, /* it is the broker's own */
 };
 
@@ -123,7 +123,7 @@ SHARED bool reason_defeats_check(__u32 reason)
     return reason == REASON_BAD_OPENING || reason == REASON_ZERO_COPY;
 }
 
-/* For what the hooks do not turn to the resolver: port 53 is seen only if it escaped that. */
+/* For what the hooks do not redirect to the resolver: port 53 is seen only if it escaped that. */
 SHARED enum place place_of(__u16 port, bool stays_local)
 {
     return port == PORT_DNS ? PLACE_OTHER_DNS : stays_local ? PLACE_LOCAL : PLACE_OUTSIDE;
@@ -346,7 +346,7 @@ SHARED struct verdict verdict_by_way(const struct attempt *attempt, const struct
         (pair_needs_broker(evidence->by_address, evidence->by_shown) ||
          ((evidence->by_address & FOUND_BY_A_NAME) && !(evidence->by_shown & FOUND_UNCHECKED)));
 
-    if (is_brokered && is_tcp && attempt->way == WAY_MAY_TURN)
+    if (is_brokered && is_tcp && attempt->way == WAY_MAY_REDIRECT)
         verdict.action = ACTION_BROKER;
     else if (is_brokered && (is_tcp || attempt->protocol == PROTOCOL_UDP))
         verdict = (struct verdict){.reason = is_tcp ? REASON_NOT_BROKERED : REASON_QUIC,

@@ -378,7 +378,7 @@ static void on_gone(struct conn *conn)
     free(client);
 }
 
-static int call_map(int command, const struct number_key *key, struct turn *turn)
+static int call_map(int command, const struct number_key *key, struct broker_note *turn)
 {
     union bpf_attr call;
 
@@ -392,12 +392,12 @@ static int call_map(int command, const struct number_key *key, struct turn *turn
 /* Only this sandbox's hook leaves such a note, and each is good once. */
 static bool take_note(const struct sockaddr *from, struct target *turned)
 {
-    struct turn turn = {0};
+    struct broker_note turn = {0};
     struct endpoint peer;
 
     if (endpoint_from_sockaddr(from, &peer))
         return false;
-    struct number_key key = turn_key(broker.epoch, peer.port);
+    struct number_key key = broker_note_key(broker.epoch, peer.port);
 
     if (call_map(BPF_MAP_LOOKUP_ELEM, &key, &turn) < 0 || turn.client_port != peer.port ||
         !addr_equal(&turn.client, &peer.addr) || call_map(BPF_MAP_DELETE_ELEM, &key, NULL) < 0)

@@ -137,7 +137,8 @@ static bool was_allowed(const struct sweep *sweep, const struct victim *victim)
 static bool is_past_limit(const struct sweep *sweep, const struct diag_socket *socket,
                           const struct flow *mark)
 {
-    uint32_t charged = mark->ruleset == sweep->config->ruleset && mark->aim ? mark->charged : 0;
+    uint32_t charged =
+        mark->ruleset == sweep->config->ruleset && mark->charged_for ? mark->charged : 0;
 
     return mark->count.is_counted && place_of_peer(sweep, socket) == PLACE_OUTSIDE &&
            (sweep->spent & (charged | ((1U << sweep->config->total_limits) - 1)));

@@ -11,7 +11,7 @@ struct evidence policy_evidence(const struct policy *policy, const struct attemp
 struct judged policy_judge_name(const struct policy *policy, const char *chain, uint8_t protocol,
                                 uint16_t port)
 {
-    struct attempt attempt = {.port = port, .protocol = protocol, .way = WAY_MAY_TURN};
+    struct attempt attempt = {.port = port, .protocol = protocol, .way = WAY_MAY_REDIRECT};
     struct match match = policy_match_chain(policy, chain, protocol, port);
     struct evidence evidence = evidence_start(&attempt, match.found & (FOUND_ANY | FOUND_AUDIT));
 
@@ -23,7 +23,7 @@ struct judged policy_judge_address(const struct policy *policy, const struct add
                                    uint8_t protocol, uint16_t port)
 {
     struct attempt attempt = {
-        .addr = *addr, .port = port, .protocol = protocol, .way = WAY_MAY_TURN};
+        .addr = *addr, .port = port, .protocol = protocol, .way = WAY_MAY_REDIRECT};
     struct match match = policy_match_address(policy, addr, protocol, port);
     struct evidence evidence = evidence_start(&attempt, match.found);
 

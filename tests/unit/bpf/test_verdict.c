@@ -168,8 +168,9 @@ static struct outcome model(const struct world *world)
         is_brokered |= name_wants_broker(world, world->names[i].found);
     is_brokered &= attempt->way != WAY_BROKERS;
     if (is_brokered && is_tcp)
-        return attempt->way == WAY_MAY_TURN ? (struct outcome){ACTION_BROKER, outcome.reason}
-                                            : (struct outcome){ACTION_REFUSE, REASON_NOT_BROKERED};
+        return attempt->way == WAY_MAY_REDIRECT
+                   ? (struct outcome){ACTION_BROKER, outcome.reason}
+                   : (struct outcome){ACTION_REFUSE, REASON_NOT_BROKERED};
     if (is_brokered && attempt->protocol == PROTOCOL_UDP)
         return (struct outcome){ACTION_REFUSE, REASON_QUIC};
     if (outcome.action == ACTION_PASS && is_tcp && (world->by_address & FOUND_WATCHED))
@@ -303,7 +304,7 @@ static void every_input_gets_the_models_verdict(void **state)
 
                 brokered.attempt.way = way % 3;
                 brokered.by_address |= brokerings[way / 3];
-                with_every_stream(brokered, k == 0 && way == WAY_MAY_TURN);
+                with_every_stream(brokered, k == 0 && way == WAY_MAY_REDIRECT);
             }
         }
     }

@@ -200,7 +200,7 @@ static size_t count_reached(const struct comparison *of, const char *chain)
 
     for (size_t i = 0; i < COUNT(addresses) * COUNT(destinations); i++) {
         const uint16_t *to = destinations[i % COUNT(destinations)];
-        struct attempt attempt = {.protocol = to[0], .port = to[1], .way = WAY_MAY_TURN};
+        struct attempt attempt = {.protocol = to[0], .port = to[1], .way = WAY_MAY_REDIRECT};
 
         assert_int_equal(addr_parse(addresses[i / COUNT(destinations)], &attempt.addr), 0);
         if (action_for(of->policy, &attempt, chain) == ACTION_REFUSE)
