@@ -163,18 +163,17 @@ struct flow {
     __u16 port;
     __u8 state; /* enum flow_state */
     __u8 guard;
-    __u8 netns;          /* enum flow_netns */
-    __u8 name_role;      /* enum name_role */
-    bool audited;        /* the name check only watches */
-    __u8 trust;          /* enum udp_trust */
-    bool had_many_peers; /* only version 0.1.0 sets this, beside UDP_ONE_PEER, for UDP_MANY_PEERS */
-    bool is_tcp;         /* and has been admitted, now or before */
-    __u8 strictness : 4; /* enum strictness */
-    __u8 charged_for : 4; /* enum charged_for, for TCP */
-    bool is_reachable;    /* in a shared namespace, its own sandbox may send to it on loopback */
-    __u16 limits;         /* those of its address, and of every name that is there */
-    __u16 charged;        /* those of them that a stream is under */
-    __u32 first_seq;      /* of a stream whose opening is checked */
+    __u8 netns;        /* enum flow_netns */
+    __u8 name_role;    /* enum name_role */
+    bool audited;      /* the name check only watches */
+    __u8 trust;        /* enum udp_trust */
+    __u8 charged_for;  /* enum charged_for, for TCP */
+    bool is_tcp;       /* and has been admitted, now or before */
+    __u8 strictness;   /* enum strictness */
+    bool is_reachable; /* in a shared namespace, its own sandbox may send to it on loopback */
+    __u16 limits;      /* those of its address, and of every name that is there */
+    __u16 charged;     /* those of them that a stream is under */
+    __u32 first_seq;   /* of a stream whose opening is checked */
     struct caller caller;
     struct flow_count count;
     struct name name; /* empty unless a name admitted it */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Marks that releases up to 0.3.0 wrote, which last as long as their sockets. Those releases kept
- * other things in two fields that such a socket had no use for. Nothing else knows of that.
+ * other things in fields that such a socket had no use for. Nothing else knows of that.
  */
 #pragma once
 
@@ -19,6 +19,12 @@ INLINE void old_mark_read_redirect(const struct flow *flow, struct redirect *red
 {
     redirect->nameserver = redirect->destination = *(const struct addr *)&flow->count;
     redirect->destination_port = flow->is_tcp ? flow->first_seq : 0;
+}
+
+/* For a datagram socket: 0.1.0 set this beside UDP_ONE_PEER, and meant UDP_MANY_PEERS. */
+INLINE bool old_mark_had_many_peers(const struct flow *flow)
+{
+    return flow->charged_for;
 }
 
 /* The row of a datagram socket's last datagram. Today's marks give 0. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The HTTP half of bpf/opening.h. A first line of "WORD ... HTTP/..." is a request, however odd;
+ * The HTTP part of bpf/opening.h. A first line of "WORD ... HTTP/..." is a request, however odd;
  * any other first line, such as Redis's "GET key" or SSH's banner, is another protocol.
  */
 #pragma once

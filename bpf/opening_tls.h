@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The TLS half of bpf/opening.h: a ClientHello (RFC 8446, 4.1.2) in any number of records. */
+/* The TLS part of bpf/opening.h: a ClientHello (RFC 8446, 4.1.2) in any number of records. */
 #pragma once
 
 #define TLS_ALERT 0x15

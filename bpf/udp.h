@@ -22,7 +22,7 @@
  */
 #pragma once
 
-#include "bpf/flow.h"
+#include "bpf/old_marks.h"
 
 enum udp_event {
     UDP_CREATED,
@@ -45,7 +45,7 @@ INLINE void udp_advance(const struct sandbox_config *sandbox, struct flow *flow,
     bool is_local = judgement && is_to_own_address(judgement);
 
     bpf_spin_lock(&flow->lock);
-    bool moves = event == UDP_SENDS_ASIDE || flow->had_many_peers ||
+    bool moves = event == UDP_SENDS_ASIDE || old_mark_had_many_peers(flow) ||
                  (judgement && flow->ruleset && !flow_is_to(flow, &judgement->attempt));
 
     if (event == UDP_CREATED)

@@ -13,7 +13,7 @@ import pytest
 
 from containers import (CONFIG, POLICY_FILE, assert_confined, echo, inside, reaches, sandboxes,
                         wait_until_attached_again)
-from lab import addresses as at, frames, probes
+from lab import addresses as at, frames, probes, queries
 from lab.engines import RUNTIME, rootfs
 from lab.kernel import PINS, map_entries, programs_on
 from lab.probes import passes
@@ -121,6 +121,29 @@ def test_a_sandbox_goes_on_through_an_upgrade(installed, control, witness):
     assert all(len(ids) == 1 and ids != programs.get(hook)
                for hook, ids in programs_on(box.cgroup.path).items())
     assert map_entries() == entries, "the old rules are gone, and nothing else is"
+
+
+def test_redirected_sockets_keep_the_peer_that_they_asked_for(installed, control):
+    """The releases kept that in the mark, where a count is now."""
+    def ask(sock):
+        sock.send(queries.quick_wire("api.lab.test"))
+        return sock.recvfrom(4096)[1], sock.getpeername()
+
+    box = control()
+    has_broker = "0.1.0" not in installed("--version").stdout
+    installed(*box.attach_arguments(), "--allow",
+              f"api.lab.test {at.WWW4}" + " !api.lab.test+delete" * has_broker)
+    process = box.process()
+    questions = process.keep(queries.udp_socket)
+    stream = process.keep(probes.connect, "api.lab.test", family=socket.AF_INET)
+    datagrams = process.keep(probes.connect, at.WWW4, kind=socket.SOCK_DGRAM)
+    for step in installed.upgrade, lambda: None:
+        assert process.call(probes.echoes, stream) and process.call(probes.echoes, datagrams)
+        assert process.call(socket.socket.getpeername, stream) == (at.API4, at.ECHO_PORT)
+        assert process.call(ask, questions) == ((at.UPSTREAM4, 53),) * 2
+        step()
+    assert [row["connections"] for row in postern_json("traffic", box.name)
+            if row["protocol"] == "udp"] == [1]
 
 
 @pytest.mark.host_only
