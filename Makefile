@@ -20,14 +20,14 @@ LINKING := $(if $(STATIC),,-pie) -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu17 -O2 -g -Wall -Wextra $(WERROR) -I. \
 	-fdebug-prefix-map=$(CURDIR)=.
-LIBS := -lbpf -lldns -levent_core -ljson-c -lpsl -lidn2 -lseccomp -lcap -lmnl -lmd
+LIBS := -lbpf -lldns -levent_extra -levent_core -ljson-c -lpsl -lidn2 -lunistring -lseccomp -lcap -lmnl -lmd
 # Debian 13 has llhttp as a library. Before that, node-llhttp has its source.
 LLHTTP := $(if $(STATIC)$(wildcard /usr/include/llhttp.h),,$(wildcard /usr/share/llhttp/*.c))
 LLHTTP_OBJECTS := $(LLHTTP:/usr/share/%.c=$(BUILD)/%.o)
 LANGUAGE += $(if $(LLHTTP),-isystem /usr/share/include/llhttp)
 LIBS += -lssl -lcrypto -lnghttp2 -lresolv $(if $(LLHTTP),,-lllhttp)
 # For packaging/dist.
-LIBS += $(if $(STATIC),-lelf -lz -lzstd -lunistring)
+LIBS += $(if $(STATIC),-lelf -lz -lzstd)
 
 MAINS := $(wildcard */main.c)
 DIRS := base protocol policies loader resolver broker compiler recorder daemon confine engines \

@@ -179,11 +179,8 @@ static int plan_file(const struct target *target, const struct wish *wish, struc
     const char *path = target->path;
     AUTO_FREE char *text = NULL;
     AUTO_FREE char *bare = NULL;
-    size_t len = 0;
-    int err = plan_read(path, &text, &len, error) ?: strip(path, text ?: "", &bare, error);
+    int err = plan_read(path, &text, error) ?: strip(path, text ?: "", &bare, error);
 
-    if (!err && text && strlen(text) != len)
-        err = fail(error, -EBADMSG, "%s is not UTF-8", path);
     if (!err && wish->undo && has_runtime(bare, "postern"))
         err = fail(error, -EEXIST, "`postern setup` did not add the runtime to %s", path);
     if (err) {
@@ -214,7 +211,7 @@ static bool has_last_word(const struct target *import, const char *meaning)
 {
     AUTO_FREE char *text = NULL;
 
-    if (plan_read(import->path, &text, NULL, &(struct error){""}) || !text ||
+    if (plan_read(import->path, &text, &(struct error){""}) || !text ||
         !find_line(text, CRI_HEADING))
         return false;
     AUTO_FREE char *alone = meaning_of(import, text);
@@ -235,7 +232,7 @@ int plan_containerd(const struct wish *wish, struct plan *plan, struct error *er
         abort();
     int err = plan_file(&config, wish, plan, error);
 
-    if (err != (wish->undo ? 0 : -ENOTSUP) || plan_read(CONFIG, &text, NULL, error) || !text)
+    if (err != (wish->undo ? 0 : -ENOTSUP) || plan_read(CONFIG, &text, error) || !text)
         return err;
     AUTO_FREE char *meaning = meaning_of(&config, text);
     const char *imports = find_line(meaning ?: "", "imports *="),

@@ -5,8 +5,6 @@
 #include "base/paths.h"
 #include "base/program.h"
 #include "engines/buildkit.h"
-#include "policies/decode.h"
-#include "policies/files.h"
 #include "setup/script.h"
 
 #define DAEMON_JSON "/etc/docker/daemon.json"
@@ -38,22 +36,20 @@ static int check_syntax(const char *text, struct error *error)
                                                 line, json_tokener_error_desc(cause));
 }
 
-static int parse(const char *bytes, size_t len, json_object **config, struct error *error)
+static int parse(const char *text, json_object **config, struct error *error)
 {
-    AUTO_FREE char *decoded = decode_utf16(bytes, len, &len);
-    const char *text = decoded ? decoded : bytes;
-    bool has_nul = strlen(text) != len;
-
-    text += text_starts_with(text, UTF8_MARK) ? strlen(UTF8_MARK) : 0;
-    text = text[strspn(text, " \t\r\n")] ? text : "{}";
+    if (text && text_starts_with(text, UTF8_MARK))
+        text += strlen(UTF8_MARK);
+    text = text && text[strspn(text, " \t\r\n")] ? text : "{}";
     if (check_syntax(text, error))
         return -EBADMSG;
     *config = json_parse(text, strlen(text));
     json_object *runtimes = json_object_object_get(*config, "runtimes");
 
-    if (has_nul || !json_object_is_type(*config, json_type_object) ||
+    if (!json_object_is_type(*config, json_type_object) ||
         (runtimes && !json_object_is_type(runtimes, json_type_object)))
         return fail(error, -EBADMSG, DAEMON_JSON ", or its \"runtimes\", is not a JSON object");
+    /* dockerd merges two objects of one name, and writing the file again would lose the first. */
     if (json_has_key_twice(text, *config))
         return fail(error, -EBADMSG, DAEMON_JSON " has a key twice");
     return 0;
@@ -159,7 +155,7 @@ static int set_default(json_object *config, const struct wish *wish, struct plan
     enum share share = wish_share(wish, wish->as_default, now);
     AUTO_FREE char *by_option = dockerds_option("--default-runtime");
     AUTO_FREE char *earlier = now == SHARE_NONE && *name ? xstrdup(name) : NULL;
-    int err = now == SHARE_NONE ? 0 : plan_read(EARLIER_DEFAULT, &earlier, NULL, error);
+    int err = now == SHARE_NONE ? 0 : plan_read(EARLIER_DEFAULT, &earlier, error);
     const char *path = json_get_text(entry_of(config, earlier ?: ""), "path") ?: "";
 
     /* The operator has made postern-runc the default by hand, which confines all. */
@@ -190,8 +186,7 @@ static int plan_config(const struct wish *wish, struct plan *plan, struct error 
 {
     AUTO_JSON json_object *config = NULL;
     AUTO_FREE char *text = NULL;
-    size_t len = 0;
-    int err = plan_read(DAEMON_JSON, &text, &len, error) ?: parse(text ?: "", len, &config, error);
+    int err = plan_read(DAEMON_JSON, &text, error) ?: parse(text, &config, error);
 
     if (err)
         return err;
@@ -217,7 +212,7 @@ static int plan_builds(const struct wish *wish, struct plan *plan, struct error 
 {
     AUTO_FREE char *dockerd = program_find("dockerd");
     AUTO_FREE char *before = NULL;
-    int err = plan_read(DROP_IN, &before, NULL, error);
+    int err = plan_read(DROP_IN, &before, error);
     enum share share = wish_share(wish, wish->for_builds,
                                   !before                             ? SHARE_NONE
                                   : strstr(before, "/postern-runc\n") ? SHARE_ALL

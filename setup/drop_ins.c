@@ -124,7 +124,7 @@ int plan_podman(const struct wish *wish, struct plan *plan, struct error *error)
 {
     AUTO_FREE char *before = NULL;
     AUTO_FREE char *chosen = NULL;
-    int err = plan_read(PODMAN_FILE, &before, NULL, error);
+    int err = plan_read(PODMAN_FILE, &before, error);
     const char *now = strstr(before ?: "", PODMAN_DEFAULT);
     enum share share =
         wish_share(wish, wish->as_default,
@@ -187,7 +187,7 @@ int plan_crio(const struct wish *wish, struct plan *plan, struct error *error)
     AUTO_FREE char *before = NULL;
     AUTO_FREE char *handler = NULL;
     AUTO_FREE char *runtime = NULL;
-    int err = plan_read(CRIO_FILE, &before, NULL, error);
+    int err = plan_read(CRIO_FILE, &before, error);
     bool is_default = wish_wants_default(wish, before && strstr(before, CRIO_DEFAULT));
     bool is_wanted = !wish_removes_runtime(wish) && (before || !wish->undo);
 

@@ -15,7 +15,6 @@ struct wish {
 /* A text is NULL where there is no file. */
 struct file_change {
     char *path, *before, *after;
-    size_t before_len;
     mode_t mode; /* if it is new */
 };
 
@@ -28,8 +27,8 @@ struct plan {
 
 void plan_free(struct plan *plan);
 
-/* `*text` is NULL if there is no such file. The caller frees it. */
-int plan_read(const char *path, char **text, size_t *len, struct error *error);
+/* A file of text. `*text` stays as it is if there is no such file. The caller frees it. */
+int plan_read(const char *path, char **text, struct error *error);
 /* Notes that a file is to hold `text`, or with NULL to go, unless that is so already. */
 int plan_set(struct plan *plan, const char *path, const char *text, mode_t mode,
              struct error *error);

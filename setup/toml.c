@@ -79,15 +79,11 @@ static int find_in_file(const char *path, const char *key, struct toml_value *va
 {
     AUTO_FREE char *text = NULL;
     struct stat status;
-    size_t len = 0;
-    int err = stat(path, &status) == 0 && S_ISDIR(status.st_mode)
-                  ? 0
-                  : plan_read(path, &text, &len, error);
+    int err =
+        stat(path, &status) == 0 && S_ISDIR(status.st_mode) ? 0 : plan_read(path, &text, error);
 
     if (err || !text)
         return err;
-    if (strlen(text) != len)
-        return fail(error, -EBADMSG, "%s is not UTF-8", path);
     char *found = find_in(text + (text_starts_with(text, UTF8_MARK) ? strlen(UTF8_MARK) : 0), key);
 
     if (found) {

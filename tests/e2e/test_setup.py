@@ -55,8 +55,7 @@ def test_dry_run_twice_and_undo(engine_name):
     assert "nothing to change" in postern("setup", engine_name, "--undo").stderr
 
 
-@pytest.mark.parametrize("encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n"),
-                                               ("utf-16", "\r\n")])
+@pytest.mark.parametrize("encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_dockers_file_keeps_all_else(encoding, newline, tmp_path):
     (real := tmp_path / "daemon.json").write_text(json.dumps(OWN, indent="\t", ensure_ascii=False),
                                                   encoding, newline=newline)
@@ -79,6 +78,8 @@ def test_dockers_file_keeps_all_else(encoding, newline, tmp_path):
     ("docker", DOCKER_CONFIG, '{"debug": tr', "not JSON"),
     ("docker", DOCKER_CONFIG, '{"dns": ["a"], "dns": ["b"]}', "a key twice"),
     ("docker", DOCKER_CONFIG, '{"runtimes": []}', "not a JSON object"),
+    ("docker", DOCKER_CONFIG, "{}".encode("utf-16"), "save it as UTF-8"),
+    ("containerd", CONTAINERD, "version = 2\n".encode("utf-16"), "save it as UTF-8"),
     ("docker", DOCKER_CONFIG, "[]", "not a JSON object"),
     ("containerd", CONTAINERD, "version = 2\n[plugins\n", "cannot read"),
     ("containerd", CONTAINERD, "version = 2\n[a] # postern setup\nb = 1\n", "lines of yours"),
@@ -86,7 +87,7 @@ def test_dockers_file_keeps_all_else(encoding, newline, tmp_path):
 ])
 def test_a_file_that_cannot_be_read_is_left_with_the_lines_to_paste(engine_name, path, text, cause):
     path.parent.mkdir(exist_ok=True)
-    path.write_text(text)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
     before = files()
     result = postern("setup", engine_name, "--default", check=False)
     assert result.returncode == 1 and cause in result.stderr and files() == before

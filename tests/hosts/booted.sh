@@ -9,7 +9,7 @@ make_disk() {
     packaging/debian-root trixie "$root" --variant=apt --include="\
         adduser aardvark-dns apparmor busybox-static containernetworking-plugins crun curl dbus dnsmasq-base \
         docker.io docker-buildx docker-cli initramfs-tools iproute2 iptables libbpf1 libevent-core-2.1-7t64 \
-        libjson-c5 libldns3t64 libllhttp9.2 linux-image-cloud-amd64 netavark nftables openssl \
+        libevent-extra-2.1-7t64 libjson-c5 libldns3t64 libllhttp9.2 linux-image-cloud-amd64 netavark nftables openssl \
         podman procps systemd-resolved systemd-sysv udev"
     cp tests/hosts/{far-end,job}.service "$root/etc/systemd/system/"
     ln -sf ../job.service ../far-end.service "$root/etc/systemd/system/multi-user.target.wants/"
