@@ -2,8 +2,8 @@
  * postern-broker: one process for one sandbox, with one thread. It reads what that sandbox and its
  * servers send, and so holds no privilege, and no secret but those that the sandbox was lent.
  *
- *     intake    takes a turned connection, and sees what it opens as
- *     gate      judges each request; screen and credentials serve it
+ *     intake    takes a redirected connection, and sees what it opens as
+ *     gate      judges each request; credentials swaps the secrets in
  *     upstream  finds or makes a connection to the server
  *     exchange  joins a request and its response across two connections
  *     http1, http2, tunnel   speak for one connection each, over conn
@@ -23,7 +23,7 @@
 #define IDLE_SECONDS 300   /* for a connection with nothing under way */
 #define CONNECT_SECONDS 30
 
-struct lent {
+struct lent_secret {
     char *placeholder;
     char *value;  /* NULL once it has been removed */
     char *header; /* one more that holds a credential, or NULL */
@@ -34,9 +34,9 @@ struct broker {
     struct event_base *loop;
     uint64_t now_s; /* since boot */
     struct policy policy;
-    struct ARRAY(struct lent) secrets;
+    struct ARRAY(struct lent_secret) secrets;
     uint32_t epoch, events_per_second;
-    int turns, purposes; /* maps */
+    int notes, purposes; /* maps */
     int link;            /* to the daemon, or -1 */
 };
 

@@ -16,8 +16,8 @@ bool client_shows_short_name(const struct client *client)
 {
     const char *shown = client->target.name;
 
-    return shown[0] && !strchr(shown, '.') && text_starts_with(client->turned.name, shown) &&
-           client->turned.name[strlen(shown)] == '.';
+    return shown[0] && !strchr(shown, '.') && text_starts_with(client->destination.name, shown) &&
+           client->destination.name[strlen(shown)] == '.';
 }
 
 /* Or an entry for `git` would lead past the rules for git.example.com. */
@@ -28,11 +28,11 @@ static const char *name_that_rules(const struct client *client, const char *show
     uint16_t port = client->target.port;
     uint32_t own = policy_match_name(&broker.policy, shown, PROTOCOL_TCP, port).found;
     uint32_t full =
-        policy_match_name(&broker.policy, client->turned.name, PROTOCOL_TCP, port).found;
+        policy_match_name(&broker.policy, client->destination.name, PROTOCOL_TCP, port).found;
 
     return (own & (FOUND_ALLOW | FOUND_ANY | FOUND_AUDIT)) && !(own & FOUND_DENY) &&
                    needs_broker(full)
-               ? client->turned.name
+               ? client->destination.name
                : shown;
 }
 
@@ -41,18 +41,18 @@ void client_refresh(struct client *client)
 {
     const struct target *target = &client->target;
     bool is_behind_proxy = client->has_target && (client->is_to_proxy || client->is_proxied);
-    const char *name = target->name[0]                              ? target->name
-                       : client->turned.name[0] && !is_behind_proxy ? client->turned.name
-                                                                    : NULL;
+    const char *name = target->name[0]                                   ? target->name
+                       : client->destination.name[0] && !is_behind_proxy ? client->destination.name
+                                                                         : NULL;
     const struct addr *addr = is_behind_proxy && name ? NULL : &target->addr;
     const char *ruling = is_behind_proxy ? name : name_that_rules(client, name);
 
     client_forget_rules(client);
     client->rules = host_rules_gather(&broker.policy, ruling, addr, target->port);
     if (is_behind_proxy)
-        client->proxy_rules =
-            host_rules_gather(&broker.policy, client->turned.name[0] ? client->turned.name : NULL,
-                              &client->turned.addr, client->turned.port);
+        client->proxy_rules = host_rules_gather(
+            &broker.policy, client->destination.name[0] ? client->destination.name : NULL,
+            &client->destination.addr, client->destination.port);
     client->is_secrets_host = false;
     ARRAY_EACH (secret, &broker.secrets) {
         /* A server proves only what the client has asked for: the name, or else the address. */
@@ -66,7 +66,7 @@ void client_refresh(struct client *client)
     }
 }
 
-void client_aim(struct client *client, const struct target *target)
+void client_set_target(struct client *client, const struct target *target)
 {
     client->target = *target;
     client->has_target = true;

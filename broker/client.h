@@ -30,7 +30,7 @@ struct client {
     LIST_HEAD(, conn) servers;
     struct conn *tunnel; /* one of them that a proxy has connected, and that is still unused */
 
-    struct target turned; /* as the kernel admitted it */
+    struct target destination; /* as the kernel admitted it */
     struct target target; /* the same with the name that was shown; or what a proxy is asked for */
     bool has_target;      /* the name is settled */
     bool is_to_proxy;     /* its requests are for a proxy, and each has its own target */
@@ -40,17 +40,18 @@ struct client {
     bool is_relayed;       /* its bytes pass unread */
     bool is_h2c;           /* HTTP/2 in the clear */
     bool has_tried_others; /* than the address that it asked for */
+    struct lookup *lookup; /* for another address, while that is under way */
     bool serves_http1;     /* its server has turned out to take one request at a time */
     char *proxy_login;     /* its Proxy-Authorization, for further tunnels; or NULL */
 
     /* What the policy and each of the secrets say of `target`. */
     struct host_rules rules;
-    struct host_rules proxy_rules; /* of `turned`, if that is a proxy */
+    struct host_rules proxy_rules; /* of `destination`, if that is a proxy */
     struct ARRAY(struct host_rules) secrets;
     bool is_secrets_host;
 };
 
-void client_aim(struct client *client, const struct target *target);
+void client_set_target(struct client *client, const struct target *target);
 /* Gathers the rules anew. It must follow each change of the policy. */
 void client_refresh(struct client *client);
 void client_forget_rules(struct client *client);

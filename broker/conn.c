@@ -11,6 +11,21 @@
 static LIST_HEAD(, conn) all;
 static TAILQ_HEAD(, conn) dirty = TAILQ_HEAD_INITIALIZER(dirty);
 
+enum conn_state conn_next(enum conn_state state, enum conn_event event)
+{
+    if (event == CONN_CLOSES && state < CONN_CLOSED)
+        return state == CONN_CONNECTING ? CONN_UNREACHED : CONN_CLOSED;
+    if (event == CONN_CONNECTED && state == CONN_CONNECTING)
+        return CONN_OPEN;
+    if (event == CONN_SHUTS && state == CONN_OPEN)
+        return CONN_SHUTTING;
+    if (event == CONN_FINISHES && state >= CONN_OPEN && state <= CONN_SHUT)
+        return state == CONN_SHUT ? CONN_LINGERING : CONN_FINISHING;
+    if (event == CONN_ALL_SENT && (state == CONN_SHUTTING || state == CONN_FINISHING))
+        return state == CONN_SHUTTING ? CONN_SHUT : CONN_LINGERING;
+    return state;
+}
+
 void conn_touch(struct conn *conn)
 {
     if (!conn->is_dirty)
@@ -18,11 +33,12 @@ void conn_touch(struct conn *conn)
     conn->is_dirty = true;
 }
 
-static void watch(struct event *event, bool *is_watched, bool wanted)
+static void watch(struct event *event, bool wanted)
 {
-    if (*is_watched != wanted && (wanted ? event_add(event, NULL) : event_del(event)) < 0)
+    bool is_watched = event_pending(event, EV_READ | EV_WRITE, NULL);
+
+    if (is_watched != wanted && (wanted ? event_add(event, NULL) : event_del(event)) < 0)
         must(NULL);
-    *is_watched = wanted;
 }
 
 /* One that is holding goes on reading until something comes, which mostly nothing does. */
@@ -30,26 +46,38 @@ static void update_reading(struct conn *conn)
 {
     bool waits = conn->is_paused || (conn->is_holding && evbuffer_get_length(conn->held) > 0);
 
-    watch(conn->readable, &conn->is_reading,
-          !conn->is_dead && !conn->is_connecting && !conn->has_ended && (conn->finishes || !waits));
+    watch(conn->readable, conn->state != CONN_CONNECTING && !conn_is_closed(conn) &&
+                              conn->input == INPUT_OPEN && !(waits && conn_is_in_use(conn)));
 }
 
-static void close_now(struct conn *conn)
+/* Makes a transition, and does what the new state asks for. */
+static void advance(struct conn *conn, enum conn_event event)
 {
-    conn->is_dead = conn->is_spent = true;
+    enum conn_state before = conn->state;
+
+    conn->state = conn_next(before, event);
+    if (conn->state == before)
+        return;
     update_reading(conn);
-    watch(conn->writable, &conn->is_writing, false);
-    close_at(&conn->fd);
     conn_touch(conn);
+    if (event == CONN_ALL_SENT)
+        shutdown(conn->fd, SHUT_WR);
+    if (event == CONN_CLOSES) {
+        watch(conn->writable, false);
+        close_at(&conn->fd);
+    } else if (!conn_is_in_use(conn)) {
+        conn->deadline_s =
+            broker.now_s + (conn->state == CONN_LINGERING ? LINGER_SECONDS : IDLE_SECONDS);
+    }
 }
 
 void conn_abort(struct conn *conn, int error)
 {
-    if (conn->is_dead)
+    if (conn_is_closed(conn))
         return;
     conn->error = error;
     setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-    close_now(conn);
+    advance(conn, CONN_CLOSES);
 }
 
 static void add(struct evbuffer *buffer, const void *data, size_t len)
@@ -64,20 +92,21 @@ static void deliver(struct conn *conn, const char *data, size_t len)
 {
     if (conn->is_holding)
         conn_hold(conn, data, len);
-    else if (!conn->is_dead && !conn->finishes)
-        conn->dialect->on_data(conn, data, len);
+    else if (conn_is_in_use(conn))
+        conn->handler->on_data(conn, data, len);
 }
 
 static void deliver_end(struct conn *conn)
 {
-    conn->has_ended = true;
-    conn->owes_end = conn->is_holding && evbuffer_get_length(conn->held) > 0;
+    bool is_held = conn->is_holding && evbuffer_get_length(conn->held) > 0;
+
+    conn->input = is_held ? INPUT_END_HELD : INPUT_ENDED;
     update_reading(conn);
-    if (conn->finishes)
+    if (!conn_is_in_use(conn))
         conn_touch(conn);
-    else if (!conn->owes_end && !conn->is_dead && conn->dialect->on_end)
-        conn->dialect->on_end(conn);
-    else if (!conn->owes_end)
+    else if (!is_held && conn->handler->on_end)
+        conn->handler->on_end(conn);
+    else if (!is_held)
         conn_abort(conn, ECONNRESET);
 }
 
@@ -95,7 +124,7 @@ static void on_tls_stopped(struct conn *conn, int result)
     /* The alert tells a client why. */
     evbuffer_write(conn->out, conn->fd);
     conn->error = EPROTO;
-    close_now(conn);
+    advance(conn, CONN_CLOSES);
 }
 
 static void feed_tls(struct conn *conn, const char *data, size_t len)
@@ -103,17 +132,17 @@ static void feed_tls(struct conn *conn, const char *data, size_t len)
     char plain[RECORD_BYTES];
     int result = 1;
 
-    conn->input = data;
-    conn->input_len = len;
+    conn->unread = data;
+    conn->unread_len = len;
     if (!SSL_is_init_finished(conn->tls) && (result = SSL_do_handshake(conn->tls)) > 0 &&
-        conn->dialect->on_ready)
-        conn->dialect->on_ready(conn);
-    while (result > 0 && !conn->is_dead && conn->input_len > 0 &&
+        conn->handler->on_ready)
+        conn->handler->on_ready(conn);
+    while (result > 0 && !conn_is_closed(conn) && conn->unread_len > 0 &&
            (result = SSL_read(conn->tls, plain, sizeof(plain))) > 0)
         deliver(conn, plain, (size_t)result);
     if (result <= 0)
         on_tls_stopped(conn, result);
-    conn->input_len = 0;
+    conn->unread_len = 0;
 }
 
 static void on_readable(int fd, short what UNUSED, void *arg)
@@ -122,9 +151,9 @@ static void on_readable(int fd, short what UNUSED, void *arg)
     struct conn *conn = arg;
     ssize_t len = recv(fd, buffer, sizeof(buffer), 0);
 
-    if (len > 0 && conn->tls && !conn->finishes)
+    if (len > 0 && conn->tls && conn_is_in_use(conn))
         feed_tls(conn, buffer, (size_t)len);
-    else if (len > 0 && !conn->finishes)
+    else if (len > 0 && conn_is_in_use(conn))
         deliver(conn, buffer, (size_t)len);
     else if (len == 0)
         deliver_end(conn);
@@ -157,7 +186,7 @@ void conn_release(struct conn *conn)
         deliver(conn, data, len);
     }
     update_reading(conn);
-    if (conn->owes_end)
+    if (conn->input == INPUT_END_HELD)
         deliver_end(conn);
 }
 
@@ -165,7 +194,7 @@ void conn_release(struct conn *conn)
 
 void conn_write(struct conn *conn, const void *data, size_t len)
 {
-    if (conn->is_dead || conn->shuts || len == 0)
+    if (conn->state > CONN_OPEN || len == 0)
         return;
     if (!conn->tls)
         add(conn->out, data, len);
@@ -181,18 +210,15 @@ bool conn_is_congested(const struct conn *conn)
 
 void conn_shut(struct conn *conn)
 {
-    if (conn->tls && !conn->shuts && !conn->is_dead && SSL_shutdown(conn->tls) < 0)
+    if (conn->tls && conn->state == CONN_OPEN && SSL_shutdown(conn->tls) < 0)
         ERR_clear_error();
-    conn->shuts = conn->is_spent = true;
-    conn_touch(conn);
+    advance(conn, CONN_SHUTS);
 }
 
 void conn_finish(struct conn *conn)
 {
     conn_shut(conn);
-    conn->finishes = true;
-    conn->deadline_s = broker.now_s + (conn->is_shut ? LINGER_SECONDS : IDLE_SECONDS);
-    update_reading(conn);
+    advance(conn, CONN_FINISHES);
 }
 
 static void on_writable(int fd, short what UNUSED, void *arg)
@@ -201,16 +227,15 @@ static void on_writable(int fd, short what UNUSED, void *arg)
     int error = 0;
 
     conn_touch(conn);
-    if (!conn->is_connecting)
+    if (conn->state != CONN_CONNECTING)
         return;
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
     if (error) {
         conn_abort(conn, error);
         return;
     }
-    conn->is_connecting = false;
-    update_reading(conn);
-    conn->dialect->on_ready(conn);
+    advance(conn, CONN_CONNECTED);
+    conn->handler->on_ready(conn);
 }
 
 /* One piece mostly is all, and send() is the shortest way through the kernel. */
@@ -228,34 +253,32 @@ static ssize_t send_some(struct conn *conn)
 
 static void flush(struct conn *conn)
 {
-    if (conn->dialect->on_flush && !conn->finishes)
-        conn->dialect->on_flush(conn);
-    if (conn->is_dead || conn->is_connecting)
+    if (conn->handler->on_flush && conn_is_in_use(conn))
+        conn->handler->on_flush(conn);
+    if (conn_is_closed(conn) || conn->state == CONN_CONNECTING)
         return;
     bool was_congested = conn_is_congested(conn);
 
     if (evbuffer_get_length(conn->out) > 0 && send_some(conn) < 0 && errno != EAGAIN) {
         /* A server that has stopped reading may still have said why. */
-        if (!conn->is_server || conn->has_ended || (errno != EPIPE && errno != ECONNRESET)) {
+        if (!conn->is_server || conn->input != INPUT_OPEN ||
+            (errno != EPIPE && errno != ECONNRESET)) {
             conn_abort(conn, errno);
             return;
         }
         evbuffer_drain(conn->out, SIZE_MAX);
-        conn->shuts = conn->is_spent = true;
+        advance(conn, CONN_SHUTS);
     }
     bool is_empty = evbuffer_get_length(conn->out) == 0;
 
-    watch(conn->writable, &conn->is_writing, !is_empty);
-    if (is_empty && conn->shuts && !conn->is_shut) {
-        conn->is_shut = true;
-        shutdown(conn->fd, SHUT_WR);
-        conn->deadline_s = conn->finishes ? broker.now_s + LINGER_SECONDS : conn->deadline_s;
-    }
-    if (conn->is_shut && conn->finishes && conn->has_ended)
-        close_now(conn);
+    watch(conn->writable, !is_empty);
+    if (is_empty)
+        advance(conn, CONN_ALL_SENT);
+    if (conn->state == CONN_LINGERING && conn->input != INPUT_OPEN)
+        advance(conn, CONN_CLOSES);
     else if (was_congested && !conn_is_congested(conn))
-        conn_touch(conn); /* its dialect may have more */
-    if (conn->has_waiters && !conn->is_dead && !conn_is_congested(conn))
+        conn_touch(conn); /* its handler may have more */
+    if (conn->has_waiters && !conn_is_closed(conn) && !conn_is_congested(conn))
         conn->on_drained(conn);
 }
 
@@ -264,16 +287,16 @@ static void flush(struct conn *conn)
 static int bio_read(BIO *bio, char *into, int size)
 {
     struct conn *conn = BIO_get_data(bio);
-    size_t len = MIN((size_t)size, conn->input_len);
+    size_t len = MIN((size_t)size, conn->unread_len);
 
     BIO_clear_retry_flags(bio);
     if (len == 0) {
         BIO_set_retry_read(bio);
         return -1;
     }
-    memcpy(into, conn->input, len);
-    conn->input += len;
-    conn->input_len -= len;
+    memcpy(into, conn->unread, len);
+    conn->unread += len;
+    conn->unread_len -= len;
     return (int)len;
 }
 
@@ -315,37 +338,50 @@ void conn_start_tls(struct conn *conn, SSL *tls, const char *early, size_t len)
 
 /* ---- Life ---- */
 
-struct conn *conn_new(int fd, const struct dialect *dialect, bool is_connecting)
+struct conn *conn_new(int fd, const struct handler *handler)
 {
     struct conn *conn = xcalloc(1, sizeof(*conn));
 
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    conn->fd = fd;
-    conn->dialect = dialect;
-    conn->is_connecting = is_connecting;
+    conn->state = fd < 0 ? CONN_CONNECTING : CONN_OPEN;
+    conn->fd = -1;
+    conn->handler = handler;
     conn->out = must(evbuffer_new());
     conn->held = must(evbuffer_new());
-    conn->readable = must(event_new(broker.loop, fd, EV_READ | EV_PERSIST, on_readable, conn));
-    conn->writable = must(event_new(broker.loop, fd, EV_WRITE | EV_PERSIST, on_writable, conn));
+    conn->readable = must(event_new(broker.loop, -1, 0, on_readable, conn));
+    conn->writable = must(event_new(broker.loop, -1, 0, on_writable, conn));
     LIST_INSERT_HEAD(&all, conn, of_all);
-    update_reading(conn);
-    watch(conn->writable, &conn->is_writing, is_connecting && fd >= 0);
+    if (fd >= 0)
+        conn_connect(conn, fd);
     return conn;
 }
 
-void conn_speak(struct conn *conn, const struct dialect *dialect, void *state)
+void conn_connect(struct conn *conn, int fd)
 {
-    if (conn->dialect->on_free)
-        conn->dialect->on_free(conn);
-    conn->dialect = dialect;
-    conn->state = state;
+    if (fd < 0) {
+        conn_abort(conn, -fd);
+        return;
+    }
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    conn->fd = fd;
+    event_assign(conn->readable, broker.loop, fd, EV_READ | EV_PERSIST, on_readable, conn);
+    event_assign(conn->writable, broker.loop, fd, EV_WRITE | EV_PERSIST, on_writable, conn);
+    update_reading(conn);
+    watch(conn->writable, conn->state == CONN_CONNECTING);
+}
+
+void conn_set_handler(struct conn *conn, const struct handler *handler, void *context)
+{
+    if (conn->handler->on_free)
+        conn->handler->on_free(conn);
+    conn->handler = handler;
+    conn->context = context;
 }
 
 static void conn_free(struct conn *conn)
 {
     conn->on_gone(conn);
-    if (conn->dialect->on_free)
-        conn->dialect->on_free(conn);
+    if (conn->handler->on_free)
+        conn->handler->on_free(conn);
     LIST_REMOVE(conn, of_all);
     event_free(conn->readable);
     event_free(conn->writable);
@@ -355,11 +391,11 @@ static void conn_free(struct conn *conn)
     free(conn);
 }
 
-void conns_settle(void)
+void conns_flush(void)
 {
     for (struct conn *conn; (conn = TAILQ_FIRST(&dirty));) {
         TAILQ_REMOVE(&dirty, conn, of_dirty);
-        if (conn->is_dead) {
+        if (conn_is_closed(conn)) {
             conn_free(conn);
             continue;
         }
@@ -375,12 +411,12 @@ size_t conns_expire(void)
 
     LIST_FOREACH (conn, &all, of_all) {
         count++;
-        if (!conn->deadline_s || conn->deadline_s >= broker.now_s || conn->is_dead)
+        if (!conn->deadline_s || conn->deadline_s >= broker.now_s || conn_is_closed(conn))
             continue;
-        if (conn->dialect->on_timeout && !conn->finishes)
-            conn->dialect->on_timeout(conn);
+        if (conn->handler->on_timeout && conn_is_in_use(conn))
+            conn->handler->on_timeout(conn);
         conn->error = ETIMEDOUT;
-        close_now(conn);
+        advance(conn, CONN_CLOSES);
     }
     return count;
 }

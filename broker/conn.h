@@ -1,6 +1,21 @@
 /*
  * One connection: its socket, its TLS and its buffers. Writing only queues, and closing only marks.
- * conns_settle() does the rest between events, so no callback ever frees what its caller holds.
+ * conns_flush() does the rest between events, so no callback ever frees what its caller holds.
+ *
+ * conn_next() makes these transitions, and nothing else changes the state. Any other event leaves
+ * the state as it is.
+ *
+ *   Event      When                                              From             To
+ *   CONNECTED  the server has accepted it                        CONNECTING       OPEN
+ *   SHUTS      conn_shut(), or the server has stopped reading    OPEN             SHUTTING
+ *   FINISHES   conn_finish()                                     OPEN, SHUTTING   FINISHING
+ *                                                                SHUT             LINGERING
+ *   ALL_SENT   nothing is queued any more                        SHUTTING         SHUT
+ *                                                                FINISHING        LINGERING
+ *   CLOSES     conn_abort(), an error or a deadline; or the      CONNECTING       UNREACHED
+ *              peer of one that lingers has ended too            any other live   CLOSED
+ *
+ * The peer ends its own direction at any time, so `input` is apart from the state.
  */
 #pragma once
 
@@ -14,10 +29,10 @@
 #define BUFFER_HIGH_BYTES (96U << 10)
 
 struct conn;
-struct half;
+struct side;
 
-/* What is spoken on a connection, for now. Any of these may be NULL but on_data. */
-struct dialect {
+/* What speaks a connection's protocol, for now. Any of these may be NULL but on_data. */
+struct handler {
     void (*on_ready)(struct conn *conn); /* it is connected, or its handshake is done */
     void (*on_data)(struct conn *conn, const char *data, size_t len);
     void (*on_end)(struct conn *conn);     /* the peer will send no more; without it, that closes */
@@ -25,50 +40,94 @@ struct dialect {
     void (*on_timeout)(struct conn *conn); /* it is closed afterwards */
     void (*on_free)(struct conn *conn);
 
-    /* For broker/exchange.h. The first three pass on what the half's peer has received. */
-    void (*send_head)(struct half *half);
-    void (*send_data)(struct half *half, const char *data, size_t len);
-    void (*send_end)(struct half *half);
-    void (*set_flow)(struct half *half, bool may_receive);
+    /* For broker/exchange.h. The first three pass on what the side's peer has received. */
+    void (*send_head)(struct side *side);
+    void (*send_data)(struct side *side, const char *data, size_t len);
+    void (*send_end)(struct side *side);
+    void (*set_flow)(struct side *side, bool may_receive);
     /* Leaves the exchange if that is over, or cuts it short if the peer is gone. */
-    void (*settle)(struct half *half);
+    void (*end_if_over)(struct side *side);
+};
+
+/* In this order, so that a comparison says how far it has come. */
+enum conn_state {
+    CONN_CONNECTING, /* it has no socket yet, or waits for the server */
+    CONN_OPEN,
+    CONN_SHUTTING,  /* it queues no more, and ends its direction once all is sent */
+    CONN_SHUT,      /* it has done that, and still receives */
+    CONN_FINISHING, /* as SHUTTING, and what it receives is dropped */
+    CONN_LINGERING, /* as SHUT, likewise: the peer has a few seconds to read the rest */
+    CONN_CLOSED,    /* it is freed after this event */
+    CONN_UNREACHED, /* the same, and no server has seen it */
+};
+
+enum conn_event {
+    CONN_CONNECTED,
+    CONN_SHUTS,
+    CONN_FINISHES,
+    CONN_ALL_SENT,
+    CONN_CLOSES,
+};
+
+enum conn_input {
+    INPUT_OPEN,
+    INPUT_END_HELD, /* the peer has ended its direction, and the handler is yet to be told */
+    INPUT_ENDED,
 };
 
 struct conn {
-    const struct dialect *dialect;
-    void *state;           /* the dialect's */
+    enum conn_state state;
+    enum conn_input input;
+    int error;           /* why it was closed, as an errno; or 0 */
+    uint64_t deadline_s; /* or 0 */
+    bool is_paused;      /* it reads nothing, until the other connection takes more */
+    bool is_holding;     /* what it reads goes into `held` */
+    bool is_dirty;       /* conns_flush() will come to it */
+
+    const struct handler *handler;
+    void *context;         /* the handler's */
     struct client *client; /* whose it is, or NULL once that has gone */
-    bool is_server;        /* it goes to a server */
     /* Called when it has been flushed, and before it is freed. */
     void (*on_drained)(struct conn *conn);
     void (*on_gone)(struct conn *conn);
-    LIST_HEAD(, half) halves;
-    LIST_ENTRY(conn) of_client;
-    bool is_spent;       /* it takes no further exchange */
-    bool has_served;     /* an exchange before the present ones */
-    bool has_waiters;    /* somebody waits for `out` to drain */
-    int error;           /* why it was closed, as an errno; or 0 */
-    uint64_t deadline_s; /* or 0 */
+    LIST_HEAD(, side) sides;
+    bool is_server;   /* it goes to a server */
+    bool is_retired;  /* it takes no further exchange, though it may be open */
+    bool has_served;  /* an exchange before the present ones */
+    bool has_waiters; /* somebody waits for `out` to drain */
 
     int fd;
     SSL *tls;
-    struct evbuffer *out;  /* as it goes on the wire */
-    struct evbuffer *held; /* what has come while it is holding */
-    const char *input;     /* what OpenSSL has yet to read */
-    size_t input_len;
+    struct evbuffer *out; /* as it goes on the wire */
+    struct evbuffer *held;
+    const char *unread; /* what OpenSSL has yet to read */
+    size_t unread_len;
     struct event *readable, *writable;
-    bool is_connecting, is_paused, is_holding, is_reading, is_writing;
-    bool has_ended, owes_end, shuts, is_shut, finishes, is_dirty, is_dead;
-    LIST_ENTRY(conn) of_all;
+    LIST_ENTRY(conn) of_all, of_client;
     TAILQ_ENTRY(conn) of_dirty;
 };
 
-/* Takes over `fd`. */
-struct conn *conn_new(int fd, const struct dialect *dialect, bool is_connecting);
+enum conn_state conn_next(enum conn_state state, enum conn_event event);
+
+static inline bool conn_is_closed(const struct conn *conn)
+{
+    return conn->state >= CONN_CLOSED;
+}
+
+/* Whether its handler still gets what it receives. */
+static inline bool conn_is_in_use(const struct conn *conn)
+{
+    return conn->state < CONN_FINISHING;
+}
+
+/* Takes over `fd`, which is connected. With -1, it waits for conn_connect(). */
+struct conn *conn_new(int fd, const struct handler *handler);
+/* Takes over a socket that has begun to connect. A negative errno closes the connection. */
+void conn_connect(struct conn *conn, int fd);
 /* Takes over `tls`. The handshake begins with `early`, which has been read already. */
 void conn_start_tls(struct conn *conn, SSL *tls, const char *early, size_t len);
-/* Frees the state of the dialect that it had. */
-void conn_speak(struct conn *conn, const struct dialect *dialect, void *state);
+/* Frees the context of the handler that it had. */
+void conn_set_handler(struct conn *conn, const struct handler *handler, void *context);
 
 void conn_write(struct conn *conn, const void *data, size_t len);
 /* Has on_flush called soon. */
@@ -86,6 +145,6 @@ void conn_finish(struct conn *conn);
 /* At once, with a reset, so that nobody takes a part for the whole. What is queued is not sent. */
 void conn_abort(struct conn *conn, int error);
 
-void conns_settle(void);
+void conns_flush(void);
 /* Closes those whose deadline has passed, and returns how many are open. */
 size_t conns_expire(void);

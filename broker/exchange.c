@@ -5,15 +5,15 @@
 static SLIST_HEAD(, exchange) ended;
 static size_t count;
 
-static bool is_clients(const struct half *half)
+static bool is_clients(const struct side *side)
 {
-    return half == &half->exchange->client;
+    return side == &side->exchange->client;
 }
 
-static void link_to(struct half *half, struct conn *conn)
+static void link_to(struct side *side, struct conn *conn)
 {
-    half->conn = conn;
-    LIST_INSERT_HEAD(&conn->halves, half, of_conn);
+    side->conn = conn;
+    LIST_INSERT_HEAD(&conn->sides, side, of_conn);
 }
 
 struct exchange *exchange_new(struct conn *client)
@@ -52,88 +52,88 @@ const char *exchange_authority(const struct exchange *exchange, const struct cli
 
 /* ---- Passing on ---- */
 
-void half_queue(struct half *half, const char *data, size_t len)
+void side_queue(struct side *side, const char *data, size_t len)
 {
-    half->pending = half->pending ?: must(evbuffer_new());
-    if (evbuffer_add(half->pending, data, len) < 0)
+    side->pending = side->pending ?: must(evbuffer_new());
+    if (evbuffer_add(side->pending, data, len) < 0)
         must(NULL);
 }
 
-size_t half_queued(const struct half *half)
+size_t side_queued(const struct side *side)
 {
-    return half->pending ? evbuffer_get_length(half->pending) : 0;
+    return side->pending ? evbuffer_get_length(side->pending) : 0;
 }
 
-static bool is_open(const struct half *half)
+static bool is_open(const struct side *side)
 {
-    return half->conn && !half->conn->is_dead;
+    return side->conn && !conn_is_closed(side->conn);
 }
 
-static void settle(struct half *half)
+static void end_if_over(struct side *side)
 {
-    if (is_open(half))
-        half->conn->dialect->settle(half);
+    if (is_open(side))
+        side->conn->handler->end_if_over(side);
 }
 
-static void update_flow(struct half *source)
+static void update_flow(struct side *source)
 {
-    struct half *sink = source->peer;
+    struct side *sink = source->peer;
     bool waits = is_open(sink) && !source->has_ended &&
-                 (half_queued(sink) > BUFFER_HIGH_BYTES || conn_is_congested(sink->conn));
+                 (side_queued(sink) > BUFFER_HIGH_BYTES || conn_is_congested(sink->conn));
 
     if (waits)
         sink->conn->has_waiters = true;
-    if (is_open(source) && source->conn->dialect->set_flow)
-        source->conn->dialect->set_flow(source, !waits);
+    if (is_open(source) && source->conn->handler->set_flow)
+        source->conn->handler->set_flow(source, !waits);
 }
 
 void exchanges_resume(struct conn *conn)
 {
-    struct half *half;
+    struct side *side;
 
     conn->has_waiters = false;
-    LIST_FOREACH (half, &conn->halves, of_conn)
-        update_flow(half->peer);
+    LIST_FOREACH (side, &conn->sides, of_conn)
+        update_flow(side->peer);
 }
 
-void half_got_head(struct half *half)
+void side_got_head(struct side *side)
 {
-    struct half *peer = half->peer;
+    struct side *peer = side->peer;
 
-    half->has_head = is_clients(half) || half->head.status >= 200 || half->head.upgrades;
-    if (is_clients(half)) {
-        half->conn->client->hooks->on_request(half->exchange);
+    side->has_head = is_clients(side) || side->head.status >= 200 || side->head.upgrades;
+    if (is_clients(side)) {
+        side->conn->client->hooks->on_request(side->exchange);
         return;
     }
-    if (is_open(peer) && (half->has_head || half->exchange->interim_count++ < INTERIM_MAX))
-        peer->conn->dialect->send_head(peer);
-    if (!half->has_head)
-        head_clear(&half->head);
+    if (is_open(peer) && (side->has_head || side->exchange->interim_count++ < INTERIM_MAX))
+        peer->conn->handler->send_head(peer);
+    if (!side->has_head)
+        head_clear(&side->head);
 }
 
-void half_got_data(struct half *half, const char *data, size_t len)
+void side_got_data(struct side *side, const char *data, size_t len)
 {
-    const struct conn *sink = half->peer->conn;
+    const struct conn *sink = side->peer->conn;
 
     /* Where dialling has failed, another connection may yet take what is queued. */
-    if (sink && (!sink->is_dead || sink->is_connecting))
-        sink->dialect->send_data(half->peer, data, len);
-    update_flow(half);
+    if (sink && (!conn_is_closed(sink) || sink->state == CONN_UNREACHED))
+        sink->handler->send_data(side->peer, data, len);
+    update_flow(side);
 }
 
-void half_got_end(struct half *half)
+void side_got_end(struct side *side)
 {
-    struct half *peer = half->peer;
+    struct side *peer = side->peer;
 
-    if (is_clients(half) && half->trailers.fields.count > 0 &&
-        !half->conn->client->hooks->takes_trailers(half->exchange))
-        exchange_cancel(half->exchange);
-    half->has_ended = true;
-    update_flow(half);
-    if (is_open(peer) && peer->conn->dialect->send_end)
-        peer->conn->dialect->send_end(peer);
-    settle(half);
-    settle(peer);
+    if (is_clients(side) && side->trailers.fields.count > 0 &&
+        !side->conn->client->hooks->takes_trailers(side->exchange))
+        exchange_cancel(side->exchange);
+    side->has_ended = true;
+    update_flow(side);
+    if (is_open(peer) && peer->conn->handler->send_end)
+        peer->conn->handler->send_end(peer);
+    end_if_over(side);
+    end_if_over(peer);
 }
 
 void exchange_join(struct exchange *exchange, struct conn *server)
@@ -144,69 +144,69 @@ void exchange_join(struct exchange *exchange, struct conn *server)
 
 void exchange_send(struct exchange *exchange)
 {
-    struct half *half = &exchange->server;
-    const struct dialect *dialect = half->conn->dialect;
-    struct evbuffer *early = TAKE(half->pending);
+    struct side *side = &exchange->server;
+    const struct handler *handler = side->conn->handler;
+    struct evbuffer *early = TAKE(side->pending);
 
-    if (dialect->send_head)
-        dialect->send_head(half);
-    if (early && is_open(half))
-        dialect->send_data(half, (const char *)evbuffer_pullup(early, -1),
+    if (handler->send_head)
+        handler->send_head(side);
+    if (early && is_open(side))
+        handler->send_data(side, (const char *)evbuffer_pullup(early, -1),
                            evbuffer_get_length(early));
     if (early)
         evbuffer_free(early);
-    if (exchange->client.has_ended && is_open(half))
-        dialect->send_end(half);
+    if (exchange->client.has_ended && is_open(side))
+        handler->send_end(side);
     update_flow(&exchange->client);
 }
 
 /* ---- Ending ---- */
 
-bool half_is_abandoned(const struct half *half)
+bool side_is_abandoned(const struct side *side)
 {
-    const struct half *peer = half->peer;
+    const struct side *peer = side->peer;
 
     /* Until the gate has seen a request, it has no server yet. */
-    if (is_clients(half))
-        return half->exchange->is_cancelled || (half->has_head && !peer->conn && !peer->has_ended);
-    return half->exchange->is_cancelled || (!peer->conn && !(peer->has_ended && half->has_ended));
+    if (is_clients(side))
+        return side->exchange->is_cancelled || (side->has_head && !peer->conn && !peer->has_ended);
+    return side->exchange->is_cancelled || (!peer->conn && !(peer->has_ended && side->has_ended));
 }
 
-void half_unlink(struct half *half)
+void side_unlink(struct side *side)
 {
-    LIST_REMOVE(half, of_conn);
-    half->conn = NULL;
+    LIST_REMOVE(side, of_conn);
+    side->conn = NULL;
 }
 
-void half_leave(struct half *half, bool was_unseen)
+void side_leave(struct side *side, bool was_unseen)
 {
-    struct exchange *exchange = half->exchange;
-    struct conn *conn = half->conn;
-    struct half *peer = half->peer;
+    struct exchange *exchange = side->exchange;
+    struct conn *conn = side->conn;
+    struct side *peer = side->peer;
 
-    half_unlink(half);
+    side_unlink(side);
     if (!peer->conn) {
         SLIST_INSERT_HEAD(&ended, exchange, of_ended);
         return;
     }
-    if (!is_clients(half) && !half->has_head && !exchange->is_cancelled && is_open(peer))
+    if (!is_clients(side) && !side->has_head && !exchange->is_cancelled && is_open(peer))
         peer->conn->client->hooks->on_lost(exchange, conn, was_unseen);
     if (peer->conn)
         update_flow(peer);
-    settle(peer);
+    end_if_over(peer);
 }
 
 void exchange_cancel(struct exchange *exchange)
 {
     exchange->is_cancelled = true;
-    settle(&exchange->server);
-    settle(&exchange->client);
+    end_if_over(&exchange->server);
+    end_if_over(&exchange->client);
 }
 
 void exchange_answer(struct exchange *exchange, unsigned status, const char *text)
 {
     static const char type[] = "text/plain; charset=utf-8";
-    struct half *server = &exchange->server;
+    struct side *server = &exchange->server;
 
     if (server->conn || server->has_head) {
         exchange_cancel(exchange);
@@ -221,32 +221,32 @@ void exchange_answer(struct exchange *exchange, unsigned status, const char *tex
     server->head.length = strlen(text);
     server->head.has_length = true;
     server->head.has_body = strcmp(exchange_method(exchange), "HEAD") != 0;
-    half_got_head(server);
+    side_got_head(server);
     if (server->head.has_body)
-        half_got_data(server, text, strlen(text));
-    half_got_end(server);
+        side_got_data(server, text, strlen(text));
+    side_got_end(server);
 }
 
 void exchanges_leave(struct conn *conn)
 {
-    while (!LIST_EMPTY(&conn->halves))
-        half_leave(LIST_FIRST(&conn->halves), false);
+    while (!LIST_EMPTY(&conn->sides))
+        side_leave(LIST_FIRST(&conn->sides), false);
 }
 
-static void half_free(struct half *half)
+static void side_free(struct side *side)
 {
-    head_clear(&half->head);
-    head_clear(&half->trailers);
-    if (half->pending)
-        evbuffer_free(half->pending);
+    head_clear(&side->head);
+    head_clear(&side->trailers);
+    if (side->pending)
+        evbuffer_free(side->pending);
 }
 
-void exchanges_settle(void)
+void exchanges_free_ended(void)
 {
     for (struct exchange *exchange; (exchange = SLIST_FIRST(&ended)); count--) {
         SLIST_REMOVE_HEAD(&ended, of_ended);
-        half_free(&exchange->client);
-        half_free(&exchange->server);
+        side_free(&exchange->client);
+        side_free(&exchange->server);
         free(exchange);
     }
 }

@@ -1,17 +1,17 @@
 /*
- * One request and its response, or one tunnel. It has a half on the client's connection and one on
- * a server's. What one half receives, the other's dialect sends; nothing waits here but a body that
- * the other cannot take yet, and whoever sends that is then made to wait.
+ * One request and its response, or one tunnel. It has one side on the client's connection and one
+ * on a server's. What one side receives, the other's handler sends; nothing waits here but a body
+ * that the other cannot take yet, and whoever sends that is then made to wait.
  */
 #pragma once
 
 #include "broker/client.h"
 
-struct half {
+struct side {
     struct exchange *exchange;
-    struct half *peer;
+    struct side *peer;
     struct conn *conn; /* NULL once it has left */
-    LIST_ENTRY(half) of_conn;
+    LIST_ENTRY(side) of_conn;
 
     /* What it has received. */
     struct head head, trailers;
@@ -26,7 +26,7 @@ struct half {
 };
 
 struct exchange {
-    struct half client, server;
+    struct side client, server;
     SLIST_ENTRY(exchange) of_ended;
     /* What goes into the request as it is written afresh. */
     const char *path; /* with the query, in the client's head; for CONNECT, NULL */
@@ -39,7 +39,7 @@ struct exchange {
 
 /* NULL past EXCHANGES_MAX. */
 struct exchange *exchange_new(struct conn *client);
-/* Puts its server's half on a connection. If that is ready, exchange_send() must follow. */
+/* Puts its server's side on a connection. If that is ready, exchange_send() must follow. */
 void exchange_join(struct exchange *exchange, struct conn *server);
 /* Sends the request, as far as it has come. */
 void exchange_send(struct exchange *exchange);
@@ -53,21 +53,21 @@ const char *exchange_method(const struct exchange *exchange);
 const char *exchange_authority(const struct exchange *exchange, const struct client *client,
                                char text[AUTHORITY_SIZE]);
 
-/* For dialects: what a half has received. A response's head may be an interim one. */
-void half_got_head(struct half *half);
-void half_got_data(struct half *half, const char *data, size_t len);
-void half_got_end(struct half *half);
+/* For handlers: what a side has received. A response's head may be an interim one. */
+void side_got_head(struct side *side);
+void side_got_data(struct side *side, const char *data, size_t len);
+void side_got_end(struct side *side);
 /* It is done with its connection. `was_unseen` says that the server did not act on the request. */
-void half_leave(struct half *half, bool was_unseen);
+void side_leave(struct side *side, bool was_unseen);
 /* Only takes it off its connection. */
-void half_unlink(struct half *half);
-void half_queue(struct half *half, const char *data, size_t len);
-size_t half_queued(const struct half *half);
-/* Whether its peer has gone, so that the half cannot end well. */
-bool half_is_abandoned(const struct half *half);
+void side_unlink(struct side *side);
+void side_queue(struct side *side, const char *data, size_t len);
+size_t side_queued(const struct side *side);
+/* Whether its peer has gone, so that the side cannot end well. */
+bool side_is_abandoned(const struct side *side);
 
 /* As a connection's on_drained, and for its on_gone. */
 void exchanges_resume(struct conn *conn);
 void exchanges_leave(struct conn *conn);
 /* Frees those that have ended. */
-void exchanges_settle(void);
+void exchanges_free_ended(void);

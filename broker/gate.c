@@ -82,7 +82,7 @@ static const char *read_target(struct exchange *exchange, const struct client *c
 }
 
 /* A connection is for one host: the SNI, else that of its first request. A proxy's is for any. */
-static const char *settle_host(struct exchange *exchange, struct client *client)
+static const char *check_host(struct exchange *exchange, struct client *client)
 {
     struct target named = {.addr = client->target.addr};
     const char *doubt = read_target(exchange, client, &named);
@@ -97,7 +97,7 @@ static const char *settle_host(struct exchange *exchange, struct client *client)
         if (!client->has_target || !target_is(&named, &client->target) ||
             named.port != client->target.port) {
             upstream_drop_all(client);
-            client_aim(client, &named);
+            client_set_target(client, &named);
         }
         return NULL;
     }
@@ -106,7 +106,7 @@ static const char *settle_host(struct exchange *exchange, struct client *client)
     if (!client->has_target && (named.name[0] || addr_equal(&named.addr, &client->target.addr))) {
         named.addr = client->target.addr;
         named.port = client->target.port;
-        client_aim(client, &named);
+        client_set_target(client, &named);
     }
     return !client->has_target || !target_is(&named, &client->target)
                ? "its Host is not the host of its connection"
@@ -257,7 +257,7 @@ void gate_admit(struct exchange *exchange)
 {
     struct client *client = exchange->client.conn->client;
     const char *doubt =
-        settle_host(exchange, client) ?: check_method(client, exchange_method(exchange));
+        check_host(exchange, client) ?: check_method(client, exchange_method(exchange));
     struct ruling ruling = doubt ? refusal(REASON_BAD_REQUEST, doubt) : judge(exchange, client);
 
     if (ruling.verdict.action == ACTION_REFUSE || ruling.verdict.in_audit) {
@@ -293,11 +293,11 @@ bool gate_takes_trailers(struct exchange *exchange)
 
 void gate_review(struct client *client)
 {
-    for (struct half *half = LIST_FIRST(&client->conn->halves), *next; half; half = next) {
-        struct exchange *exchange = half->exchange;
+    for (struct side *side = LIST_FIRST(&client->conn->sides), *next; side; side = next) {
+        struct exchange *exchange = side->exchange;
 
-        next = LIST_NEXT(half, of_conn);
-        if (!half->has_head || exchange->is_answered)
+        next = LIST_NEXT(side, of_conn);
+        if (!side->has_head || exchange->is_answered)
             continue;
         struct ruling ruling = judge(exchange, client);
 

@@ -80,15 +80,6 @@ uint32_t head_end_part(struct head *head)
     return start;
 }
 
-static bool is_token(const char *name, size_t len)
-{
-    for (size_t i = 0; i < len; i++)
-        if (!isalnum((unsigned char)name[i]) && name[i] != '-' &&
-            (!name[i] || !strchr("!#$%&'*+.^_`|~", name[i])))
-            return false;
-    return len > 0;
-}
-
 static enum field_kind kind_of(const char *name, size_t len)
 {
     for (size_t i = 0; i < COUNT(known); i++)
@@ -109,7 +100,8 @@ bool head_add_field(struct head *head, uint32_t name_at)
         head->text[--end] = '\0';
     while (value_at < end && isblank((unsigned char)head->text[value_at]))
         value_at++;
-    if (head->fields.count == FIELDS_MAX || !is_token(name, name_len) ||
+    if (head->fields.count == FIELDS_MAX ||
+        !nghttp2_check_method((const uint8_t *)name, name_len) /* any token */ ||
         !nghttp2_check_header_value((const uint8_t *)head->text + value_at, end - value_at))
         return false;
     ARRAY_ADD(&head->fields, (struct field){name_at, name_len, value_at, end - value_at,
@@ -145,7 +137,7 @@ static void withhold_listed(struct head *head, const char *list)
     }
 }
 
-bool head_settle(struct head *head)
+bool head_read_framing(struct head *head)
 {
     bool is_chunked = false, has_listed = false;
 

@@ -56,7 +56,7 @@ bool head_add(struct head *head, const void *name, size_t name_len, const void *
 /* The first of its kind, or NULL. */
 const char *head_find(const struct head *head, enum field_kind kind);
 /* Withholds what a Connection field names, and notes the length. False if that is ambiguous. */
-bool head_settle(struct head *head);
+bool head_read_framing(struct head *head);
 
 static inline const char *field_name(const struct head *head, const struct field *field)
 {

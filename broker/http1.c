@@ -11,7 +11,7 @@
 struct http1 {
     llhttp_t parser;
     struct conn *conn;
-    struct half *half; /* the exchange that is under way, or NULL */
+    struct side *side; /* the exchange that is under way, or NULL */
     uint32_t name_at;
     bool is_old;     /* the client speaks HTTP/1.0 */
     bool stays_open; /* after this exchange */
@@ -20,12 +20,12 @@ struct http1 {
 
 static struct head *head_of(struct http1 *state)
 {
-    return state->half->has_head ? &state->half->trailers : &state->half->head;
+    return state->side->has_head ? &state->side->trailers : &state->side->head;
 }
 
-static bool is_connect(const struct half *half)
+static bool is_connect(const struct side *side)
 {
-    return strcmp(exchange_method(half->exchange), "CONNECT") == 0;
+    return strcmp(exchange_method(side->exchange), "CONNECT") == 0;
 }
 
 /* ---- Reading ---- */
@@ -36,14 +36,14 @@ static int on_message_begin(llhttp_t *parser)
     struct conn *conn = state->conn;
 
     if (conn->is_server)
-        return state->half && !state->half->has_head ? 0 : -1;
+        return state->side && !state->side->has_head ? 0 : -1;
     struct exchange *exchange = exchange_new(conn);
 
     if (!exchange) {
         client_report(conn->client, REASON_BROKER_LIMIT);
         return -1;
     }
-    state->half = &exchange->client;
+    state->side = &exchange->client;
     state->is_old = false;
     conn->deadline_s = broker.now_s + OPENING_SECONDS;
     return 0;
@@ -107,26 +107,26 @@ static bool take_request(struct http1 *state, struct head *head)
 static bool take_response(struct http1 *state, struct head *head)
 {
     const llhttp_t *parser = &state->parser;
-    struct half *half = state->half;
+    struct side *side = state->side;
     unsigned status = head->status = parser->status_code;
 
     head->upgrades = status == 101;
-    state->switches = head->upgrades || (status / 100 == 2 && is_connect(half));
+    state->switches = head->upgrades || (status / 100 == 2 && is_connect(side));
     head->has_length &= status >= 200 && !state->switches;
     head->has_body = status >= 200 && status != 204 && status != 304 && !state->switches &&
-                     strcmp(exchange_method(half->exchange), "HEAD") != 0 &&
+                     strcmp(exchange_method(side->exchange), "HEAD") != 0 &&
                      (!head->has_length || head->length > 0);
     return status >= 100 &&
-           (!head->upgrades || (half->peer->head.upgrades && asks_for_websocket(parser, head)));
+           (!head->upgrades || (side->peer->head.upgrades && asks_for_websocket(parser, head)));
 }
 
 static int on_headers_complete(llhttp_t *parser)
 {
     struct http1 *state = parser->data;
-    struct half *half = state->half;
-    struct head *head = &half->head;
+    struct side *side = state->side;
+    struct head *head = &side->head;
 
-    if (parser->http_major != 1 || !head_settle(head) ||
+    if (parser->http_major != 1 || !head_read_framing(head) ||
         !(state->conn->is_server ? take_response(state, head) : take_request(state, head)))
         return -1;
     bool has_body = head->has_body;
@@ -135,69 +135,69 @@ static int on_headers_complete(llhttp_t *parser)
     parser->upgrade = false;
     parser->flags |= has_body ? 0 : F_SKIPBODY;
     state->stays_open = llhttp_should_keep_alive(parser);
-    half_got_head(half);
-    return state->conn->is_dead || !state->half ? -1 : !has_body;
+    side_got_head(side);
+    return conn_is_closed(state->conn) || !state->side ? -1 : !has_body;
 }
 
 static int on_body(llhttp_t *parser, const char *data, size_t len)
 {
     struct http1 *state = parser->data;
 
-    half_got_data(state->half, data, len);
-    return state->conn->is_dead || !state->half ? -1 : 0;
+    side_got_data(state->side, data, len);
+    return conn_is_closed(state->conn) || !state->side ? -1 : 0;
 }
 
 static int on_message_complete(llhttp_t *parser)
 {
     const struct http1 *state = parser->data;
 
-    return state->half->has_head ? HPE_PAUSED : 0;
+    return state->side->has_head ? HPE_PAUSED : 0;
 }
 
 static void refuse(struct http1 *state)
 {
     struct conn *conn = state->conn;
-    struct half *half = state->half;
+    struct side *side = state->side;
 
-    if (conn->is_dead || conn->finishes)
+    if (!conn_is_in_use(conn))
         return;
-    if (half && !conn->is_server)
+    if (side && !conn->is_server)
         client_report(conn->client, REASON_BAD_REQUEST);
     state->stays_open = false;
-    if (!half || conn->is_server || half->has_head) {
+    if (!side || conn->is_server || side->has_head) {
         conn_abort(conn, EPROTO);
         return;
     }
-    exchange_answer(half->exchange, 403,
+    exchange_answer(side->exchange, 403,
                     "postern: bad-request: it is malformed, its framing is ambiguous, or its head "
                     "has more than 64 KiB or 256 fields\n");
 }
 
-/* It comes after the parser has returned, since the connection may change its dialect. */
+/* It comes after the parser has returned, since the connection may change its handler. */
 static void end_message(struct http1 *state, const char *rest, size_t len)
 {
     struct conn *conn = state->conn;
-    struct half *half = state->half;
-    struct conn *client = half->peer->conn;
+    struct side *side = state->side;
+    struct conn *client = side->peer->conn;
 
     /* A server that sends more than was asked for must not answer the next request with it. */
     state->stays_open &= !conn->is_server || state->switches || len == 0;
     if (!conn->is_server || state->switches)
         conn_hold(conn, rest, len);
     if (!state->switches) {
-        half_got_end(half);
+        side_got_end(side);
         return;
     }
     http1_write_out();
-    if (client && !client->is_dead && half->peer->has_ended)
-        client->client->hooks->on_switch(half->exchange);
+    if (client && !conn_is_closed(client) && side->peer->has_ended)
+        client->client->hooks->on_switch(side->exchange);
     else
         conn_abort(conn, ECONNABORTED);
 }
 
 static void on_data(struct conn *conn, const char *data, size_t len)
 {
-    struct http1 *state = conn->state;
+    struct http1 *state = conn->context;
     llhttp_errno_t result = llhttp_execute(&state->parser, data, len);
 
     if (result == HPE_PAUSED) {
@@ -212,17 +212,17 @@ static void on_data(struct conn *conn, const char *data, size_t len)
 
 static void on_end(struct conn *conn)
 {
-    struct http1 *state = conn->state;
-    struct half *half = state->half;
+    struct http1 *state = conn->context;
+    struct side *side = state->side;
 
     state->stays_open = false;
-    if (!half)
+    if (!side)
         conn_finish(conn);
-    else if (half->has_ended && !conn->is_server)
+    else if (side->has_ended && !conn->is_server)
         conn->deadline_s = broker.now_s + HALF_CLOSED_SECONDS;
-    else if (conn->is_server && half->has_head && !half->has_ended && !half->head.has_length &&
+    else if (conn->is_server && side->has_head && !side->has_ended && !side->head.has_length &&
              !(state->parser.flags & F_CHUNKED))
-        half_got_end(half);
+        side_got_end(side);
     else
         conn_abort(conn, ECONNRESET);
 }
@@ -230,74 +230,75 @@ static void on_end(struct conn *conn)
 /* The next request waits until the client has read the last response, or nearly. */
 static void on_flush(struct conn *conn)
 {
-    const struct http1 *state = conn->state;
+    const struct http1 *state = conn->context;
 
     http1_write_out();
-    if (conn->has_ended && !conn->is_server && state->half)
+    if (conn->input != INPUT_OPEN && !conn->is_server && state->side)
         conn->deadline_s = broker.now_s + HALF_CLOSED_SECONDS;
-    if (conn->is_holding && !state->half && !conn_is_congested(conn))
+    if (conn->is_holding && !state->side && !conn_is_congested(conn))
         conn_release(conn);
 }
 
 static void on_timeout(struct conn *conn)
 {
-    const struct http1 *state = conn->state;
+    const struct http1 *state = conn->context;
 
-    if (!conn->is_server && state->half && !state->half->has_head)
+    if (!conn->is_server && state->side && !state->side->has_head)
         client_report(conn->client, REASON_BROKER_LIMIT);
 }
 
 static void on_free(struct conn *conn)
 {
     http1_write_out();
-    free(conn->state);
+    free(conn->context);
 }
 
 /* ---- Writing ---- */
 
-static void send_head(struct half *half)
+static void send_head(struct side *side)
 {
-    struct http1 *state = half->conn->state;
-    const struct head *head = &half->peer->head;
+    struct http1 *state = side->conn->context;
+    const struct head *head = &side->peer->head;
 
-    if (half->conn->is_server) {
-        state->half = half;
-        half->conn->deadline_s = 0;
-        http1_write_request(half);
-    } else if (half->peer->has_head) {
+    if (side->conn->is_server) {
+        state->side = side;
+        side->conn->deadline_s = 0;
+        http1_write_request(side);
+    } else if (side->peer->has_head) {
         /* What it has yet to send of a refused request is not worth reading. */
-        if ((half->exchange->is_answered && half->head.has_body) ||
+        if ((side->exchange->is_answered && side->head.has_body) ||
             (state->is_old && head->has_body && !head->has_length))
             state->stays_open = false;
-        http1_write_response(half, state->is_old,
+        http1_write_response(side, state->is_old,
                              !state->stays_open && !head->upgrades &&
-                                 !(is_connect(half) && head->status < 300));
+                                 !(is_connect(side) && head->status < 300));
     } else if (!state->is_old) {
-        http1_write_response(half, false, false);
+        http1_write_response(side, false, false);
     }
 }
 
-static void set_flow(struct half *half, bool may_receive)
+static void set_flow(struct side *side, bool may_receive)
 {
-    conn_pause(half->conn, !may_receive);
+    conn_pause(side->conn, !may_receive);
 }
 
-static void settle(struct half *half)
+static void end_if_over(struct side *side)
 {
-    struct conn *conn = half->conn;
-    struct http1 *state = conn->state;
-    bool is_whole = half->is_sent && half->has_ended;
+    struct conn *conn = side->conn;
+    struct http1 *state = conn->context;
+    bool is_whole = side->is_sent && side->has_ended;
     /* A request that nobody reads any more is cut off; one without a body is just about to end. */
-    bool is_cut_off = !conn->is_server && half->is_sent && !half->peer->conn &&
-                      (half->head.has_body || !state->stays_open);
+    bool is_cut_off = !conn->is_server && side->is_sent && !side->peer->conn &&
+                      (side->head.has_body || !state->stays_open);
 
-    if (!is_whole && half_is_abandoned(half)) {
+    if (!is_whole && side_is_abandoned(side)) {
         conn_abort(conn, ECONNABORTED);
         return;
     }
-    if (!is_whole && !is_cut_off && !(conn->is_server && half->has_ended && conn->has_ended))
+    if (!is_whole && !is_cut_off &&
+        !(conn->is_server && side->has_ended && conn->input != INPUT_OPEN))
         return;
-    state->half = NULL;
+    state->side = NULL;
     conn->has_served = true;
     conn->deadline_s = broker.now_s + IDLE_SECONDS;
     if (!is_whole || !state->stays_open)
@@ -306,10 +307,10 @@ static void settle(struct half *half)
         conn->is_holding = false;
     else if (conn->is_holding)
         conn_touch(conn);
-    half_leave(half, false);
+    side_leave(side, false);
 }
 
-const struct dialect http1_dialect = {
+const struct handler http1_handler = {
     .on_data = on_data,
     .on_end = on_end,
     .on_flush = on_flush,
@@ -319,7 +320,7 @@ const struct dialect http1_dialect = {
     .send_data = http1_write_data,
     .send_end = http1_write_end,
     .set_flow = set_flow,
-    .settle = settle,
+    .end_if_over = end_if_over,
 };
 
 void http1_begin(struct conn *conn)
@@ -345,6 +346,6 @@ void http1_begin(struct conn *conn)
     llhttp_init(&state->parser, conn->is_server ? HTTP_RESPONSE : HTTP_REQUEST, &settings);
     state->parser.data = state;
     state->conn = conn;
-    conn_speak(conn, &http1_dialect, state);
+    conn_set_handler(conn, &http1_handler, state);
     conn->deadline_s = broker.now_s + IDLE_SECONDS;
 }

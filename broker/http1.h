@@ -3,6 +3,6 @@
 
 #include "broker/exchange.h"
 
-extern const struct dialect http1_dialect;
+extern const struct handler http1_handler;
 
 void http1_begin(struct conn *conn);

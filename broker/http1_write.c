@@ -78,26 +78,26 @@ static void put_fields(struct conn *conn, const struct head *head)
     put_text(conn, has_cookie ? "\r\n" : "");
 }
 
-static void put_framing(struct half *half, const struct head *head)
+static void put_framing(struct side *side, const struct head *head)
 {
     if (head->upgrades)
-        put_text(half->conn, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
-    if (half->is_chunked)
-        put_text(half->conn, "Transfer-Encoding: chunked\r\n");
+        put_text(side->conn, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
+    if (side->is_chunked)
+        put_text(side->conn, "Transfer-Encoding: chunked\r\n");
     if (head->has_length) {
-        put_text(half->conn, "Content-Length: ");
-        put_number(half->conn, head->length, 10);
-        put_text(half->conn, "\r\n");
+        put_text(side->conn, "Content-Length: ");
+        put_number(side->conn, head->length, 10);
+        put_text(side->conn, "\r\n");
     }
-    put_text(half->conn, "\r\n");
-    conn_touch(half->conn);
+    put_text(side->conn, "\r\n");
+    conn_touch(side->conn);
 }
 
-void http1_write_request(struct half *half)
+void http1_write_request(struct side *side)
 {
-    const struct exchange *exchange = half->exchange;
-    const struct head *head = &half->peer->head;
-    struct conn *conn = half->conn;
+    const struct exchange *exchange = side->exchange;
+    const struct head *head = &side->peer->head;
+    struct conn *conn = side->conn;
     char buffer[AUTHORITY_SIZE];
     const char *authority = exchange_authority(exchange, conn->client, buffer);
 
@@ -110,17 +110,17 @@ void http1_write_request(struct half *half)
     put_text(conn, authority);
     put_text(conn, "\r\n");
     put_fields(conn, head);
-    half->is_chunked = head->has_body && !head->has_length;
-    put_framing(half, head);
+    side->is_chunked = head->has_body && !head->has_length;
+    put_framing(side, head);
 }
 
-void http1_write_response(struct half *half, bool is_old, bool closes)
+void http1_write_response(struct side *side, bool is_old, bool closes)
 {
-    const struct head *head = &half->peer->head;
-    struct conn *conn = half->conn;
+    const struct head *head = &side->peer->head;
+    struct conn *conn = side->conn;
     bool could_have_body = head->status >= 200 && head->status != 204 && head->status != 304 &&
-                           strcmp(exchange_method(half->exchange), "HEAD") != 0 &&
-                           (half->exchange->path || head->status >= 300);
+                           strcmp(exchange_method(side->exchange), "HEAD") != 0 &&
+                           (side->exchange->path || head->status >= 300);
 
     put_text(conn, "HTTP/1.1 ");
     put_number(conn, head->status, 10);
@@ -131,17 +131,17 @@ void http1_write_response(struct half *half, bool is_old, bool closes)
     if (could_have_body && !head->has_body && !head->has_length)
         put_text(conn, "Content-Length: 0\r\n");
     put_text(conn, closes ? "Connection: close\r\n" : is_old ? "Connection: keep-alive\r\n" : "");
-    half->is_chunked = could_have_body && head->has_body && !head->has_length && !is_old;
-    put_framing(half, head);
+    side->is_chunked = could_have_body && head->has_body && !head->has_length && !is_old;
+    put_framing(side, head);
 }
 
-void http1_write_data(struct half *half, const char *data, size_t len)
+void http1_write_data(struct side *side, const char *data, size_t len)
 {
-    struct conn *conn = half->conn;
+    struct conn *conn = side->conn;
 
     if (len == 0)
         return;
-    if (half->is_chunked) {
+    if (side->is_chunked) {
         put_number(conn, len, 16);
         put_text(conn, "\r\n");
     }
@@ -151,17 +151,17 @@ void http1_write_data(struct half *half, const char *data, size_t len)
     } else {
         put(conn, data, len);
     }
-    put_text(conn, half->is_chunked ? "\r\n" : "");
+    put_text(conn, side->is_chunked ? "\r\n" : "");
     conn_touch(conn);
 }
 
-void http1_write_end(struct half *half)
+void http1_write_end(struct side *side)
 {
-    if (half->is_chunked) {
-        put_text(half->conn, "0\r\n");
-        put_fields(half->conn, &half->peer->trailers);
-        put_text(half->conn, "\r\n");
+    if (side->is_chunked) {
+        put_text(side->conn, "0\r\n");
+        put_fields(side->conn, &side->peer->trailers);
+        put_text(side->conn, "\r\n");
     }
     http1_write_out();
-    half->is_sent = true;
+    side->is_sent = true;
 }

@@ -3,13 +3,13 @@
 
 #include "broker/exchange.h"
 
-/* Each writes what the half's peer has received. */
-void http1_write_request(struct half *half);
+/* Each writes what the side's peer has received. */
+void http1_write_request(struct side *side);
 /* `is_old` is for a client of HTTP/1.0. With `closes`, it says that the connection
  * ends after it. */
-void http1_write_response(struct half *half, bool is_old, bool closes);
-void http1_write_data(struct half *half, const char *data, size_t len);
-void http1_write_end(struct half *half);
+void http1_write_response(struct side *side, bool is_old, bool closes);
+void http1_write_data(struct side *side, const char *data, size_t len);
+void http1_write_end(struct side *side);
 /* The others may hold back their last bytes until this. It must come before
  * their connection goes. */
 void http1_write_out(void);

@@ -19,29 +19,29 @@ struct http2 {
 
 static nghttp2_session *session_of(const struct conn *conn)
 {
-    return ((const struct http2 *)conn->state)->session;
+    return ((const struct http2 *)conn->context)->session;
 }
 
-static struct half *half_of(nghttp2_session *session, int32_t stream)
+static struct side *side_of(nghttp2_session *session, int32_t stream)
 {
     return nghttp2_session_get_stream_user_data(session, stream);
 }
 
-static void leave(struct half *half, bool was_unseen)
+static void leave(struct side *side, bool was_unseen)
 {
-    struct conn *conn = half->conn;
+    struct conn *conn = side->conn;
 
-    nghttp2_session_set_stream_user_data(session_of(conn), half->stream, NULL);
-    half_leave(half, was_unseen);
-    if (LIST_EMPTY(&conn->halves) && !conn->finishes)
+    nghttp2_session_set_stream_user_data(session_of(conn), side->stream, NULL);
+    side_leave(side, was_unseen);
+    if (LIST_EMPTY(&conn->sides) && conn_is_in_use(conn))
         conn->deadline_s = broker.now_s + IDLE_SECONDS;
 }
 
-static void reset(struct half *half, uint32_t code)
+static void reset(struct side *side, uint32_t code)
 {
-    nghttp2_submit_rst_stream(session_of(half->conn), NGHTTP2_FLAG_NONE, half->stream, code);
-    conn_touch(half->conn);
-    leave(half, false);
+    nghttp2_submit_rst_stream(session_of(side->conn), NGHTTP2_FLAG_NONE, side->stream, code);
+    conn_touch(side->conn);
+    leave(side, false);
 }
 
 /* ---- Reading ---- */
@@ -52,7 +52,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 
     if (conn->is_server)
         return 0;
-    if (LIST_EMPTY(&conn->halves)) /* else a bad head would end the streams beside it */
+    if (LIST_EMPTY(&conn->sides)) /* else a bad head would end the streams beside it */
         conn->deadline_s = broker.now_s + OPENING_SECONDS;
     if (frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
@@ -94,8 +94,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
                      void *arg)
 {
     struct conn *conn = arg;
-    struct half *half = half_of(session, frame->hd.stream_id);
-    struct head *head = !half ? NULL : half->has_head ? &half->trailers : &half->head;
+    struct side *side = side_of(session, frame->hd.stream_id);
+    struct head *head = !side ? NULL : side->has_head ? &side->trailers : &side->head;
 
     if (!head || (name[0] == ':' ? take_pseudo_field(head, (const char *)name, value, value_len)
                                  : head_add(head, name, name_len, value, value_len)))
@@ -128,7 +128,7 @@ static int on_invalid_header(nghttp2_session *session UNUSED, const nghttp2_fram
 /* A stream that is opened and reset costs a client nothing, and could cost a server much. */
 static bool resets_too_often(struct conn *conn)
 {
-    struct http2 *state = conn->state;
+    struct http2 *state = conn->context;
 
     if (state->resets_s != broker.now_s)
         state->resets = 0;
@@ -142,48 +142,48 @@ static bool resets_too_often(struct conn *conn)
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *arg)
 {
     struct conn *conn = arg;
-    struct half *half = frame->hd.stream_id ? half_of(session, frame->hd.stream_id) : NULL;
+    struct side *side = frame->hd.stream_id ? side_of(session, frame->hd.stream_id) : NULL;
     bool is_headers = frame->hd.type == NGHTTP2_HEADERS;
     bool ends = (is_headers || frame->hd.type == NGHTTP2_DATA) &&
                 (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
 
-    conn->is_spent |= frame->hd.type == NGHTTP2_GOAWAY;
+    conn->is_retired |= frame->hd.type == NGHTTP2_GOAWAY;
     if (is_headers && !conn->is_server)
-        conn->deadline_s = LIST_EMPTY(&conn->halves) ? broker.now_s + IDLE_SECONDS : 0;
+        conn->deadline_s = LIST_EMPTY(&conn->sides) ? broker.now_s + IDLE_SECONDS : 0;
     if (frame->hd.type == NGHTTP2_RST_STREAM && !conn->is_server && resets_too_often(conn))
         return NGHTTP2_ERR_CALLBACK_FAILURE;
-    if (half && is_headers && !half->has_head) {
-        half->head.has_body = !ends;
-        if (!head_settle(&half->head))
+    if (side && is_headers && !side->has_head) {
+        side->head.has_body = !ends;
+        if (!head_read_framing(&side->head))
             return NGHTTP2_ERR_CALLBACK_FAILURE;
-        half_got_head(half);
+        side_got_head(side);
     }
-    if (half && ends && half->conn)
-        half_got_end(half);
-    return conn->is_dead ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+    if (side && ends && side->conn)
+        side_got_end(side);
+    return conn_is_closed(conn) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
 }
 
 /* The connection's window is given back at once, so that one slow stream stalls no other. */
 static int on_chunk(nghttp2_session *session, uint8_t flags UNUSED, int32_t stream,
                     const uint8_t *data, size_t len, void *arg UNUSED)
 {
-    struct half *half = half_of(session, stream);
+    struct side *side = side_of(session, stream);
 
     nghttp2_session_consume_connection(session, len);
-    if (half) {
-        half->unacknowledged += len;
-        half_got_data(half, (const char *)data, len);
+    if (side) {
+        side->unacknowledged += len;
+        side_got_data(side, (const char *)data, len);
     }
     return 0;
 }
 
 static int on_stream_close(nghttp2_session *session, int32_t stream, uint32_t code, void *arg)
 {
-    struct half *half = half_of(session, stream);
+    struct side *side = side_of(session, stream);
 
     ((struct conn *)arg)->has_served = true;
-    if (half)
-        leave(half, code == NGHTTP2_REFUSED_STREAM);
+    if (side)
+        leave(side, code == NGHTTP2_REFUSED_STREAM);
     return 0;
 }
 
@@ -207,7 +207,7 @@ static void on_flush(struct conn *conn)
     size_t used = 0;
     ssize_t len = 0;
 
-    while (!conn->is_dead && !conn_is_congested(conn) &&
+    while (!conn_is_closed(conn) && !conn_is_congested(conn) &&
            (len = nghttp2_session_mem_send(session, &data)) > 0) {
         if (used > 0 && used + (size_t)len > RECORD_BYTES) {
             conn_write(conn, joined, used);
@@ -229,11 +229,11 @@ static void on_flush(struct conn *conn)
 /* A client that is still sending is told that it need not. */
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *arg UNUSED)
 {
-    struct half *half = frame->hd.stream_id ? half_of(session, frame->hd.stream_id) : NULL;
+    struct side *side = frame->hd.stream_id ? side_of(session, frame->hd.stream_id) : NULL;
 
-    if (half && frame->hd.type <= NGHTTP2_HEADERS && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM)) {
-        half->is_sent = true;
-        half->conn->dialect->settle(half);
+    if (side && frame->hd.type <= NGHTTP2_HEADERS && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM)) {
+        side->is_sent = true;
+        side->conn->handler->end_if_over(side);
     }
     return 0;
 }
@@ -257,18 +257,18 @@ static size_t add_fields(const struct head *head, nghttp2_nv *pairs, size_t coun
 static ssize_t read_body(nghttp2_session *session, int32_t stream, uint8_t *into, size_t size,
                          uint32_t *flags, nghttp2_data_source *source UNUSED, void *arg UNUSED)
 {
-    struct half *half = half_of(session, stream);
+    struct side *side = side_of(session, stream);
     nghttp2_nv pairs[FIELDS_MAX];
 
-    if (!half)
+    if (!side)
         return NGHTTP2_ERR_DEFERRED; /* it is being reset */
     /* So that a whole frame fits one record. */
     size = size > RECORD_BYTES - FRAME_HEAD_BYTES ? RECORD_BYTES - FRAME_HEAD_BYTES : size;
-    ssize_t len = half->pending ? evbuffer_remove(half->pending, into, size) : 0;
+    ssize_t len = side->pending ? evbuffer_remove(side->pending, into, size) : 0;
 
-    if (!half->peer->has_ended || half_queued(half) > 0)
+    if (!side->peer->has_ended || side_queued(side) > 0)
         return len > 0 ? len : NGHTTP2_ERR_DEFERRED;
-    size_t count = add_fields(&half->peer->trailers, pairs, 0);
+    size_t count = add_fields(&side->peer->trailers, pairs, 0);
 
     *flags |= NGHTTP2_DATA_FLAG_EOF;
     if (count > 0 && nghttp2_submit_trailer(session, stream, pairs, count) == 0)
@@ -276,13 +276,13 @@ static ssize_t read_body(nghttp2_session *session, int32_t stream, uint8_t *into
     return len;
 }
 
-static void send_head(struct half *half)
+static void send_head(struct side *side)
 {
-    struct conn *conn = half->conn;
-    const struct head *head = &half->peer->head;
+    struct conn *conn = side->conn;
+    const struct head *head = &side->peer->head;
     const nghttp2_data_provider provider = {.read_callback = read_body};
     const nghttp2_data_provider *body = head->has_body ? &provider : NULL;
-    const char *path = half->exchange->path;
+    const char *path = side->exchange->path;
     char authority[AUTHORITY_SIZE], status[12], length[24];
     AUTO_FREE char *rooted = conn->is_server && path[0] != '/' ? xasprintf("/%s", path) : NULL;
     nghttp2_nv pairs[FIELDS_MAX + 5];
@@ -290,10 +290,10 @@ static void send_head(struct half *half)
     int result;
 
     if (conn->is_server) {
-        pairs[count++] = pair(":method", exchange_method(half->exchange), 0);
+        pairs[count++] = pair(":method", exchange_method(side->exchange), 0);
         pairs[count++] = pair(":scheme", conn->tls ? "https" : "http", 0);
         pairs[count++] =
-            pair(":authority", exchange_authority(half->exchange, conn->client, authority), 0);
+            pair(":authority", exchange_authority(side->exchange, conn->client, authority), 0);
         pairs[count++] = pair(":path", rooted ?: path, 0);
     } else {
         snprintf(status, sizeof(status), "%u", head->status);
@@ -303,68 +303,68 @@ static void send_head(struct half *half)
     if (head->has_length && snprintf(length, sizeof(length), "%" PRIu64, head->length) > 0)
         pairs[count++] = pair("content-length", length, 0);
     if (conn->is_server)
-        result = half->stream =
-            nghttp2_submit_request(session_of(conn), NULL, pairs, count, body, half);
-    else if (half->peer->has_head)
-        result = nghttp2_submit_response(session_of(conn), half->stream, pairs, count, body);
+        result = side->stream =
+            nghttp2_submit_request(session_of(conn), NULL, pairs, count, body, side);
+    else if (side->peer->has_head)
+        result = nghttp2_submit_response(session_of(conn), side->stream, pairs, count, body);
     else
         result =
-            nghttp2_submit_headers(session_of(conn), 0, half->stream, NULL, pairs, count, NULL);
+            nghttp2_submit_headers(session_of(conn), 0, side->stream, NULL, pairs, count, NULL);
     conn->deadline_s = conn->is_server ? 0 : conn->deadline_s;
     if (result < 0)
         conn_abort(conn, EPROTO);
     conn_touch(conn);
 }
 
-static void resume(struct half *half)
+static void resume(struct side *side)
 {
-    nghttp2_session_resume_data(session_of(half->conn), half->stream);
-    conn_touch(half->conn);
+    nghttp2_session_resume_data(session_of(side->conn), side->stream);
+    conn_touch(side->conn);
 }
 
-static void send_data(struct half *half, const char *data, size_t len)
+static void send_data(struct side *side, const char *data, size_t len)
 {
-    half_queue(half, data, len);
-    resume(half);
+    side_queue(side, data, len);
+    resume(side);
 }
 
-static void set_flow(struct half *half, bool may_receive)
+static void set_flow(struct side *side, bool may_receive)
 {
-    if (!may_receive || half->unacknowledged == 0)
+    if (!may_receive || side->unacknowledged == 0)
         return;
-    nghttp2_session_consume_stream(session_of(half->conn), half->stream, half->unacknowledged);
-    half->unacknowledged = 0;
-    conn_touch(half->conn);
+    nghttp2_session_consume_stream(session_of(side->conn), side->stream, side->unacknowledged);
+    side->unacknowledged = 0;
+    conn_touch(side->conn);
 }
 
 /* A stream that ends well leaves when nghttp2 closes it. */
-static void settle(struct half *half)
+static void end_if_over(struct side *side)
 {
-    bool is_server = half->conn->is_server;
+    bool is_server = side->conn->is_server;
 
-    if (half->is_sent && half->has_ended)
+    if (side->is_sent && side->has_ended)
         return;
-    if (half_is_abandoned(half) || (is_server && !half->peer->conn))
-        reset(half, is_server                   ? NGHTTP2_CANCEL
-                    : half->exchange->is_unseen ? NGHTTP2_REFUSED_STREAM
+    if (side_is_abandoned(side) || (is_server && !side->peer->conn))
+        reset(side, is_server                   ? NGHTTP2_CANCEL
+                    : side->exchange->is_unseen ? NGHTTP2_REFUSED_STREAM
                                                 : NGHTTP2_INTERNAL_ERROR);
-    else if (!is_server && half->is_sent && !half->peer->conn && !half->exchange->is_answered)
-        reset(half, NGHTTP2_NO_ERROR);
+    else if (!is_server && side->is_sent && !side->peer->conn && !side->exchange->is_answered)
+        reset(side, NGHTTP2_NO_ERROR);
 }
 
 static void on_timeout(struct conn *conn)
 {
-    if (!LIST_EMPTY(&conn->halves))
+    if (!LIST_EMPTY(&conn->sides))
         client_report(conn->client, REASON_BROKER_LIMIT);
 }
 
 static void on_free(struct conn *conn)
 {
     nghttp2_session_del(session_of(conn));
-    free(conn->state);
+    free(conn->context);
 }
 
-const struct dialect http2_dialect = {
+const struct handler http2_handler = {
     .on_data = on_data,
     .on_flush = on_flush,
     .on_timeout = on_timeout,
@@ -373,7 +373,7 @@ const struct dialect http2_dialect = {
     .send_data = send_data,
     .send_end = resume,
     .set_flow = set_flow,
-    .settle = settle,
+    .end_if_over = end_if_over,
 };
 
 static const nghttp2_session_callbacks *callbacks(void)
@@ -414,7 +414,7 @@ void http2_begin(struct conn *conn)
     nghttp2_option_del(options);
     nghttp2_submit_settings(must(state->session), NGHTTP2_FLAG_NONE, settings, COUNT(settings));
     nghttp2_session_set_local_window_size(state->session, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);
-    conn_speak(conn, &http2_dialect, state);
+    conn_set_handler(conn, &http2_handler, state);
     conn->deadline_s = broker.now_s + IDLE_SECONDS;
     conn_touch(conn);
 }

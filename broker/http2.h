@@ -3,6 +3,6 @@
 
 #include "broker/exchange.h"
 
-extern const struct dialect http2_dialect;
+extern const struct handler http2_handler;
 
 void http2_begin(struct conn *conn);

@@ -8,20 +8,17 @@
  */
 #include "broker/intake.h"
 
-#include <linux/bpf.h>
-#include <sys/syscall.h>
-
 #include "bpf/opening.h"
 #include "broker/authority.h"
 #include "broker/gate.h"
 #include "broker/http1.h"
 #include "broker/http2.h"
+#include "broker/kernel.h"
 #include "broker/tunnel.h"
 #include "broker/upstream.h"
 #include "broker/verify.h"
 
-#define ACCEPTS_PER_TURN 16
-#define NOTE_SECONDS 120
+#define ACCEPTS_AT_ONCE 16
 /* How long a silent client may keep a server that speaks first waiting. */
 #define PATIENCE_US 100000
 #define WORD_GET 0x676574 /* "get" */
@@ -51,7 +48,7 @@ static void refuse(struct client *client, enum reason reason, bool is_opening)
 /* ---- Relaying ---- */
 
 /*
- * The kernel turns a stream for a plain name only where a brokered one has the same address. If
+ * The kernel redirects a stream for a plain name only where a brokered one has the same address. If
  * that were relayed, a client could send it the other name's requests, and browsers do so by
  * themselves.
  */
@@ -94,10 +91,10 @@ static bool start_relay(struct client *client)
 
 static void stop_relay(struct client *client)
 {
-    struct half *half = LIST_FIRST(&client->conn->halves);
+    struct side *side = LIST_FIRST(&client->conn->sides);
 
-    if (half)
-        half_leave(half, false);
+    if (side)
+        side_leave(side, false);
     client->is_relayed = false;
     conn_pause(client->conn, false);
 }
@@ -110,9 +107,9 @@ static void relay(struct client *client, const char *seen, size_t len)
         refuse(client, reason, true);
         return;
     }
-    conn_speak(client->conn, &tunnel_dialect, NULL);
+    conn_set_handler(client->conn, &tunnel_handler, NULL);
     if ((client->is_relayed || start_relay(client)) && len > 0)
-        tunnel_dialect.on_data(client->conn, seen, len);
+        tunnel_handler.on_data(client->conn, seen, len);
 }
 
 /* ---- TLS and HTTP ---- */
@@ -138,7 +135,7 @@ static void on_too_slow(struct conn *conn)
         client_report(conn->client, REASON_BROKER_LIMIT);
 }
 
-static const struct dialect handshake_dialect = {.on_ready = on_secured, .on_timeout = on_too_slow};
+static const struct handler handshake_handler = {.on_ready = on_secured, .on_timeout = on_too_slow};
 
 static void take_tls(struct client *client, const struct opening *opening, bool is_sound,
                      const char *seen, size_t len)
@@ -158,7 +155,7 @@ static void take_tls(struct client *client, const struct opening *opening, bool 
     named.port = client->target.port;
     named.addr = client->target.addr;
     if (!client->is_proxied || !is_as_asked)
-        client_aim(client, &named);
+        client_set_target(client, &named);
     client->shows_sni = named.name[0];
     if (!is_as_asked || (!client->shows_sni && client->target.name[0] &&
                          !(client->rules.found & FOUND_UNCHECKED))) {
@@ -178,7 +175,7 @@ static void take_tls(struct client *client, const struct opening *opening, bool 
         relay(client, seen, len);
     } else {
         client->is_tls = true;
-        conn_speak(client->conn, &handshake_dialect, NULL);
+        conn_set_handler(client->conn, &handshake_handler, NULL);
         conn_start_tls(client->conn, authority_accept(&client->target), seen, len);
     }
 }
@@ -187,14 +184,14 @@ static void take_http(struct client *client, bool is_http2, const char *seen, si
 {
     client->is_h2c = is_http2;
     (is_http2 ? http2_begin : http1_begin)(client->conn);
-    client->conn->dialect->on_data(client->conn, seen, len);
+    client->conn->handler->on_data(client->conn, seen, len);
 }
 
 /* ---- Which it is ---- */
 
 static void decide(struct client *client, struct sniffing *state)
 {
-    struct opening opening = state->opening; /* the state goes with its dialect */
+    struct opening opening = state->opening; /* the state goes with its handler */
     size_t len = evbuffer_get_length(state->seen);
     AUTO_FREE char *seen = xcalloc(len + 2, 1);
     enum opening_result result = state->result;
@@ -233,7 +230,7 @@ static void relay_for_now(struct client *client, struct sniffing *state)
         return;
     state->has_relayed |= len > 0;
     if (len > 0)
-        tunnel_dialect.on_data(client->conn, (const char *)evbuffer_pullup(state->seen, -1), len);
+        tunnel_handler.on_data(client->conn, (const char *)evbuffer_pullup(state->seen, -1), len);
     evbuffer_drain(state->seen, len);
 }
 
@@ -241,8 +238,8 @@ static void on_impatient(int fd UNUSED, short what UNUSED, void *arg)
 {
     struct conn *conn = arg;
 
-    if (!conn->is_dead && reason_passes(judge_relay(conn->client)))
-        relay_for_now(conn->client, conn->state);
+    if (!conn_is_closed(conn) && reason_passes(judge_relay(conn->client)))
+        relay_for_now(conn->client, conn->context);
 }
 
 /* Servers also take HTTP/0.9, and odd blanks after a method. llhttp then refuses those. */
@@ -261,7 +258,7 @@ static void sniff_byte(struct sniffing *state, uint8_t byte)
 
 static void on_data(struct conn *conn, const char *data, size_t len)
 {
-    struct sniffing *state = conn->state;
+    struct sniffing *state = conn->context;
     struct client *client = conn->client;
 
     if (!client->has_spoken && !client->is_relayed)
@@ -281,7 +278,7 @@ static void on_data(struct conn *conn, const char *data, size_t len)
 
 static void on_end(struct conn *conn)
 {
-    struct sniffing *state = conn->state;
+    struct sniffing *state = conn->context;
 
     if (!conn->client->has_spoken && !state->patience) {
         conn_finish(conn);
@@ -290,19 +287,13 @@ static void on_end(struct conn *conn)
     state->result = OPENING_OTHER;
     state->opening.state = AT_BLANKS;
     decide(conn->client, state);
-    if (!conn->is_dead && !conn->finishes && conn->dialect->on_end)
-        conn->dialect->on_end(conn);
-}
-
-static void on_flush(struct conn *conn)
-{
-    if (conn->is_holding)
-        conn_release(conn);
+    if (conn_is_in_use(conn) && conn->handler->on_end)
+        conn->handler->on_end(conn);
 }
 
 static void on_free(struct conn *conn)
 {
-    struct sniffing *state = conn->state;
+    struct sniffing *state = conn->context;
 
     if (state->patience)
         event_free(state->patience);
@@ -310,24 +301,23 @@ static void on_free(struct conn *conn)
     free(state);
 }
 
-static void send_data(struct half *half, const char *data, size_t len)
+static void send_data(struct side *side, const char *data, size_t len)
 {
-    ((struct sniffing *)half->conn->state)->has_relayed = true;
-    tunnel_dialect.send_data(half, data, len);
+    ((struct sniffing *)side->conn->context)->has_relayed = true;
+    tunnel_handler.send_data(side, data, len);
 }
 
 static void sniff(struct client *client)
 {
-    static struct dialect dialect;
+    static struct handler handler;
     struct sniffing *state = xcalloc(1, sizeof(*state));
 
-    dialect = tunnel_dialect;
-    dialect.on_data = on_data;
-    dialect.on_end = on_end;
-    dialect.on_flush = on_flush;
-    dialect.on_timeout = on_too_slow;
-    dialect.on_free = on_free;
-    dialect.send_data = send_data;
+    handler = tunnel_handler;
+    handler.on_data = on_data;
+    handler.on_end = on_end;
+    handler.on_timeout = on_too_slow;
+    handler.on_free = on_free;
+    handler.send_data = send_data;
     state->seen = must(evbuffer_new());
     state->opening.is_strict = port_is_web(client->target.port);
     if (!state->opening.is_strict) {
@@ -335,7 +325,7 @@ static void sniff(struct client *client)
         evtimer_add(state->patience, &(struct timeval){.tv_usec = PATIENCE_US});
     }
     client->has_spoken = false;
-    conn_speak(client->conn, &dialect, state);
+    conn_set_handler(client->conn, &handler, state);
     client->conn->deadline_s = broker.now_s + IDLE_SECONDS;
 }
 
@@ -353,8 +343,8 @@ static void on_switch(struct exchange *exchange)
     client->proxy_login = login ? xstrdup(login) : NULL;
     client->is_to_proxy = false;
     client->is_proxied = true;
-    half_unlink(&exchange->server);
-    half_leave(&exchange->client, false);
+    side_unlink(&exchange->server);
+    side_leave(&exchange->client, false);
     LIST_REMOVE(server, of_client);
     upstream_drop_all(client);
     LIST_INSERT_HEAD(&client->servers, server, of_client);
@@ -370,7 +360,7 @@ static void on_gone(struct conn *conn)
     struct client *client = conn->client;
 
     exchanges_leave(conn);
-    upstream_drop_all(client);
+    upstream_forget(client);
     client_forget_rules(client);
     LIST_REMOVE(client, link);
     client_count--;
@@ -378,44 +368,15 @@ static void on_gone(struct conn *conn)
     free(client);
 }
 
-static int call_map(int command, const struct number_key *key, struct broker_note *turn)
-{
-    union bpf_attr call;
-
-    memset(&call, 0, sizeof(call));
-    call.map_fd = (uint32_t)broker.turns;
-    call.key = (uintptr_t)key;
-    call.value = (uintptr_t)turn;
-    return (int)syscall(SYS_bpf, command, &call, sizeof(call));
-}
-
-/* Only this sandbox's hook leaves such a note, and each is good once. */
-static bool take_note(const struct sockaddr *from, struct target *turned)
-{
-    struct broker_note turn = {0};
-    struct endpoint peer;
-
-    if (endpoint_from_sockaddr(from, &peer))
-        return false;
-    struct number_key key = broker_note_key(broker.epoch, peer.port);
-
-    if (call_map(BPF_MAP_LOOKUP_ELEM, &key, &turn) < 0 || turn.client_port != peer.port ||
-        !addr_equal(&turn.client, &peer.addr) || call_map(BPF_MAP_DELETE_ELEM, &key, NULL) < 0)
-        return false;
-    *turned = (struct target){.addr = turn.addr, .port = turn.port};
-    name_unpack(&turn.name, turned->name);
-    return boot_ns() - turn.at_ns < NOTE_SECONDS * NS_PER_S;
-}
-
-void intake_take(int fd, const struct target *turned)
+struct client *intake_take(int fd, const struct target *destination)
 {
     static const struct client_hooks hooks = {gate_admit, upstream_on_lost, gate_takes_trailers,
                                               on_switch};
     struct client *client = xcalloc(1, sizeof(*client));
 
     client->hooks = &hooks;
-    client->turned = client->target = *turned;
-    client->conn = conn_new(fd, &handshake_dialect, false);
+    client->destination = client->target = *destination;
+    client->conn = conn_new(fd, &handshake_handler);
     client->conn->client = client;
     client->conn->on_drained = exchanges_resume;
     client->conn->on_gone = on_gone;
@@ -428,20 +389,27 @@ void intake_take(int fd, const struct target *turned)
         http1_begin(client->conn);
     else
         sniff(client);
+    return client;
 }
 
 static void on_connection(int listener, short what UNUSED, void *arg UNUSED)
 {
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+    for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
         struct sockaddr_storage from;
-        struct target turned;
+        struct broker_note note = {0};
+        struct endpoint peer;
         AUTO_FD int fd = accept4(listener, (struct sockaddr *)&from, &(socklen_t){sizeof(from)},
                                  SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (fd < 0)
             return;
-        if (take_note((struct sockaddr *)&from, &turned))
-            intake_take(take_fd(&fd), &turned);
+        if (endpoint_from_sockaddr((struct sockaddr *)&from, &peer) ||
+            !kernel_take_note(&peer, &note))
+            continue;
+        struct target destination = {.addr = note.addr, .port = note.port};
+
+        name_unpack(&note.name, destination.name);
+        intake_take(take_fd(&fd), &destination);
     }
 }
 
@@ -457,7 +425,7 @@ void intake_review(void)
 
     LIST_FOREACH (client, &clients, link) {
         client_refresh(client);
-        if (client->conn->is_dead)
+        if (conn_is_closed(client->conn))
             continue;
         enum reason reason = client->is_relayed ? judge_relay(client) : REASON_NAME_RULE;
 

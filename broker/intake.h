@@ -5,7 +5,7 @@
 
 /* Takes over a listening socket. */
 void intake_listen(int listener);
-/* Takes over a connection that was on its way to `turned`. */
-void intake_take(int fd, const struct target *turned);
+/* Takes over a connection that was on its way to `destination`. */
+struct client *intake_take(int fd, const struct target *destination);
 /* After a change of the policy or the secrets: ends what they no longer allow. */
 void intake_review(void);

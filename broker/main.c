@@ -33,7 +33,7 @@ static _Noreturn void give_up(const char *why)
 
 static void start(struct message_fds *fds)
 {
-    broker.turns = take_fd(&fds->fd[0]);
+    broker.notes = take_fd(&fds->fd[0]);
     broker.purposes = take_fd(&fds->fd[1]);
     verify_start(take_fd(&fds->fd[2]));
     while (listener_count + 3 < fds->count && listener_count < BROKER_LISTENERS) {
@@ -54,7 +54,7 @@ static void obey(int file)
     for (size_t i = 0; !listens && i < listener_count; i++)
         intake_listen(listeners[i]);
     listens = true;
-    conns_settle();
+    conns_flush();
     broker_tell(&(struct broker_message){.type = BROKER_OBEYS}, NULL, 0);
 }
 
@@ -149,8 +149,8 @@ int main(int argc, char **argv)
         /* Before anything is sent: a timer stands still while the host is suspended. */
         broker.now_s = now_ns / NS_PER_S;
         orders_expire(now_ns);
-        conns_settle();
-        exchanges_settle();
+        conns_flush();
+        exchanges_free_ended();
     }
     return STATUS_FAILED;
 }

@@ -62,7 +62,7 @@ static int take_secrets(json_object *list, struct error *error)
     broker.secrets.count = 0;
     for (size_t i = 0; i < json_count(list); i++) {
         json_object *item = json_at(list, i);
-        struct lent secret = {0};
+        struct lent_secret secret = {0};
 
         if (i == LOANS_MAX || !json_get_text(item, "placeholder") ||
             policy_load(&secret.hosts, json_get_text(item, "for") ?: "", error))

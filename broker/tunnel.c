@@ -2,14 +2,14 @@
 
 static void on_data(struct conn *conn, const char *data, size_t len)
 {
-    if (!LIST_EMPTY(&conn->halves))
-        half_got_data(LIST_FIRST(&conn->halves), data, len);
+    if (!LIST_EMPTY(&conn->sides))
+        side_got_data(LIST_FIRST(&conn->sides), data, len);
 }
 
 static void on_end(struct conn *conn)
 {
-    if (!LIST_EMPTY(&conn->halves))
-        half_got_end(LIST_FIRST(&conn->halves));
+    if (!LIST_EMPTY(&conn->sides))
+        side_got_end(LIST_FIRST(&conn->sides));
 }
 
 static void on_flush(struct conn *conn)
@@ -18,54 +18,55 @@ static void on_flush(struct conn *conn)
         conn_release(conn);
 }
 
-static void send_data(struct half *half, const char *data, size_t len)
+static void send_data(struct side *side, const char *data, size_t len)
 {
-    conn_write(half->conn, data, len);
+    conn_write(side->conn, data, len);
 }
 
-static void send_end(struct half *half)
+static void send_end(struct side *side)
 {
-    conn_shut(half->conn);
-    half->is_sent = true;
+    conn_shut(side->conn);
+    side->is_sent = true;
 }
 
-static void set_flow(struct half *half, bool may_receive)
+static void set_flow(struct side *side, bool may_receive)
 {
-    conn_pause(half->conn, !may_receive);
+    conn_pause(side->conn, !may_receive);
 }
 
-static void settle(struct half *half)
+static void end_if_over(struct side *side)
 {
-    if (half_is_abandoned(half)) {
-        conn_abort(half->conn, ECONNABORTED);
-    } else if (half->is_sent && (half->has_ended || !half->peer->conn)) {
-        conn_finish(half->conn);
-        half_leave(half, false);
+    if (side_is_abandoned(side)) {
+        conn_abort(side->conn, ECONNABORTED);
+    } else if (side->is_sent && (side->has_ended || !side->peer->conn)) {
+        conn_finish(side->conn);
+        side_leave(side, false);
     }
 }
 
-const struct dialect tunnel_dialect = {
+const struct handler tunnel_handler = {
     .on_data = on_data,
     .on_end = on_end,
     .on_flush = on_flush,
     .send_data = send_data,
     .send_end = send_end,
     .set_flow = set_flow,
-    .settle = settle,
+    .end_if_over = end_if_over,
 };
 
 void tunnel_begin(struct exchange *exchange)
 {
-    struct half *halves[] = {&exchange->client, &exchange->server};
+    struct side *sides[] = {&exchange->client, &exchange->server};
 
-    for (size_t i = 0; i < COUNT(halves); i++) {
-        struct conn *conn = halves[i]->conn;
+    for (size_t i = 0; i < COUNT(sides); i++) {
+        struct conn *conn = sides[i]->conn;
 
-        halves[i]->has_ended = halves[i]->is_sent = false;
-        conn_speak(conn, &tunnel_dialect, NULL);
-        conn->is_spent = true;
+        sides[i]->has_ended = sides[i]->is_sent = false;
+        conn_set_handler(conn, &tunnel_handler, NULL);
+        conn->is_retired = true;
         conn->deadline_s = 0;
-        conn->owes_end = conn->has_ended;
+        if (conn->input == INPUT_ENDED) /* the tunnel must be told too */
+            conn->input = INPUT_END_HELD;
         conn_touch(conn);
     }
 }

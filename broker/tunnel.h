@@ -3,7 +3,7 @@
 
 #include "broker/exchange.h"
 
-extern const struct dialect tunnel_dialect;
+extern const struct handler tunnel_handler;
 
 /* For an exchange whose server has switched protocols. */
 void tunnel_begin(struct exchange *exchange);

@@ -1,17 +1,17 @@
 #include "broker/upstream.h"
 
-#include <linux/bpf.h>
+#include <event2/dns.h>
 #include <llhttp.h>
-#include <sys/syscall.h>
 
-#include "broker/fallback.h"
 #include "broker/http1.h"
 #include "broker/http2.h"
+#include "broker/kernel.h"
 #include "broker/tunnel.h"
 #include "broker/verify.h"
 
 #define TRIES_MAX 3
 #define FIRST_IPV6_SECONDS 1 /* and then it tries IPv4, if the name has that */
+#define LOOKUP_SECONDS "2"
 #define PROXY_REPLY_MAX HEAD_BYTES_MAX
 
 /* The state of a connection that is not ready yet. */
@@ -22,19 +22,26 @@ struct dialling {
     size_t reply_len;
 };
 
-static const struct dialect dialling_dialect;
+/* It lasts until its answer or its time-out, which may be after the client has gone. */
+struct lookup {
+    struct client *client; /* or NULL */
+    struct evdns_base *dns;
+    char name[NAME_LEN_MAX + 1];
+};
+
+static const struct handler dialling_handler;
 
 /* ---- When it is ready ---- */
 
 /* NOLINTBEGIN(misc-no-recursion): only a kept tunnel is ready at once, and a client has one */
 
 /* They are listed newest first. */
-static struct half *oldest_half(struct conn *conn)
+static struct side *oldest_side(struct conn *conn)
 {
-    struct half *half, *oldest = NULL;
+    struct side *side, *oldest = NULL;
 
-    LIST_FOREACH (half, &conn->halves, of_conn)
-        oldest = half;
+    LIST_FOREACH (side, &conn->sides, of_conn)
+        oldest = side;
     return oldest;
 }
 
@@ -45,24 +52,24 @@ static void begin(struct conn *conn)
     size_t count = 0;
 
     /* A client may have opened more streams before it heard of the limit. Those are cut short. */
-    for (struct half *half; (half = oldest_half(conn));) {
+    for (struct side *side; (side = oldest_side(conn));) {
         if (count == COUNT(waiting)) {
-            exchange_cancel(half->exchange);
+            exchange_cancel(side->exchange);
             continue;
         }
-        waiting[count++] = half->exchange;
-        half_unlink(half);
+        waiting[count++] = side->exchange;
+        side_unlink(side);
     }
     conn->deadline_s = 0;
     if (client->is_relayed)
-        conn_speak(conn, &tunnel_dialect, NULL);
+        conn_set_handler(conn, &tunnel_handler, NULL);
     else if (conn->tls ? tls_chose_http2(conn->tls) : client->is_h2c)
         http2_begin(conn);
     else
         http1_begin(conn);
-    client->serves_http1 = conn->dialect == &http1_dialect && (client->serves_http1 || count > 1);
+    client->serves_http1 = conn->handler == &http1_handler && (client->serves_http1 || count > 1);
     for (size_t i = 0; i < count; i++) {
-        if (i > 0 && conn->dialect != &http2_dialect) {
+        if (i > 0 && conn->handler != &http2_handler) {
             upstream_send(waiting[i]);
             continue;
         }
@@ -89,7 +96,7 @@ static void ask_proxy(struct conn *conn)
 /* It comes after each step: connecting, the proxy's reply, and the handshake. */
 static void on_ready(struct conn *conn)
 {
-    const struct dialling *state = conn->state;
+    const struct dialling *state = conn->context;
     const struct client *client = conn->client;
 
     conn->deadline_s = broker.now_s + CONNECT_SECONDS;
@@ -110,7 +117,7 @@ static int on_proxy_replied(llhttp_t *parser)
 
 static void on_data(struct conn *conn, const char *data, size_t len)
 {
-    struct dialling *state = conn->state;
+    struct dialling *state = conn->context;
 
     /* Through a tunnel, a server may speak first. */
     if (state->is_tunnelled) {
@@ -133,27 +140,27 @@ static void on_data(struct conn *conn, const char *data, size_t len)
 
 static void on_free(struct conn *conn)
 {
-    free(conn->state);
+    free(conn->context);
 }
 
-static void settle(struct half *half)
+static void end_if_over(struct side *side)
 {
-    struct conn *conn = half->conn;
+    struct conn *conn = side->conn;
 
-    if (!half_is_abandoned(half))
+    if (!side_is_abandoned(side))
         return;
-    half_leave(half, false);
+    side_leave(side, false);
     /* A stream that is reset at once may be followed by one that is not. */
-    if (LIST_EMPTY(&conn->halves) && conn->is_spent)
+    if (LIST_EMPTY(&conn->sides) && conn->is_retired)
         conn_abort(conn, ECONNABORTED);
 }
 
-static const struct dialect dialling_dialect = {
+static const struct handler dialling_handler = {
     .on_ready = on_ready,
     .on_data = on_data,
     .on_free = on_free,
-    .send_data = half_queue,
-    .settle = settle,
+    .send_data = side_queue,
+    .end_if_over = end_if_over,
 };
 
 /* ---- Making one ---- */
@@ -184,65 +191,53 @@ static struct dialling *dialling_new(void)
  */
 static bool needs_grant(const struct client *client)
 {
-    uint32_t found = policy_match_address(&broker.policy, &client->turned.addr, PROTOCOL_TCP,
-                                          client->turned.port)
+    uint32_t found = policy_match_address(&broker.policy, &client->destination.addr, PROTOCOL_TCP,
+                                          client->destination.port)
                          .found;
 
     const char *name = client->target.name;
     /* A name with an entry of its own would lift the address's request rules. */
     bool goes_by_address =
         needs_broker(found) && !client->is_relayed &&
-        !(policy_match_name(&broker.policy, name, PROTOCOL_TCP, client->turned.port).found &
+        !(policy_match_name(&broker.policy, name, PROTOCOL_TCP, client->destination.port).found &
           FOUND_ALLOW);
     bool is_proven = client->is_tls && needs_broker(client->rules.found);
 
-    return name[0] && !is_proven && !goes_by_address && strcmp(name, client->turned.name) != 0 &&
-           !client_shows_short_name(client);
+    return name[0] && !is_proven && !goes_by_address &&
+           strcmp(name, client->destination.name) != 0 && !client_shows_short_name(client);
 }
 
-static int state_purpose(int fd, const struct client *client)
+static void connect_to_destination(struct conn *conn)
 {
-    const struct target *target = &client->target;
-    struct purpose purpose = {.addr = target->name[0] ? client->turned.addr : target->addr,
+    const struct client *client = conn->client;
+    const struct target *target = &client->target, *to = &client->destination;
+    struct purpose purpose = {.addr = target->name[0] ? to->addr : target->addr,
                               .port = target->port,
                               .is_proxied = client->is_proxied || client->is_to_proxy};
-    union bpf_attr call;
 
     purpose.needs_grant = !purpose.is_proxied && needs_grant(client);
     name_pack(target->name, &purpose.name);
-    memset(&call, 0, sizeof(call));
-    call.map_fd = (uint32_t)broker.purposes;
-    call.key = (uintptr_t)&fd;
-    call.value = (uintptr_t)&purpose;
-    return purpose.is_proxied || purpose.needs_grant
-               ? (int)syscall(SYS_bpf, BPF_MAP_UPDATE_ELEM, &call, sizeof(call))
-               : 0;
+    conn_connect(conn,
+                 kernel_connect(&(struct endpoint){.addr = to->addr, .port = to->port}, &purpose));
 }
 
 /* One that has failed is returned too, so that its exchange is told in the usual way. */
 static struct conn *dial(struct client *client)
 {
-    struct sockaddr_storage address;
-    socklen_t len = endpoint_to_sockaddr(
-        &(struct endpoint){.addr = client->turned.addr, .port = client->turned.port}, &address);
-    int fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int error =
-        fd < 0 || state_purpose(fd, client) < 0 || connect(fd, (struct sockaddr *)&address, len) < 0
-            ? errno
-            : EINPROGRESS;
-    struct conn *conn = conn_new(fd, &dialling_dialect, true);
+    struct conn *conn = conn_new(-1, &dialling_handler);
 
-    conn->state = dialling_new();
+    conn->context = dialling_new();
     conn->is_server = true;
     conn->client = client;
     conn->on_drained = exchanges_resume;
     conn->on_gone = on_gone;
-    conn->deadline_s = broker.now_s + (addr_is_v4(&client->turned.addr) || client->has_tried_others
-                                           ? CONNECT_SECONDS
-                                           : FIRST_IPV6_SECONDS);
+    conn->deadline_s =
+        broker.now_s + (addr_is_v4(&client->destination.addr) || client->has_tried_others
+                            ? CONNECT_SECONDS
+                            : FIRST_IPV6_SECONDS);
     LIST_INSERT_HEAD(&client->servers, conn, of_client);
-    if (error != EINPROGRESS)
-        conn_abort(conn, error);
+    if (!client->lookup)
+        connect_to_destination(conn);
     return conn;
 }
 
@@ -251,12 +246,13 @@ static bool can_take(const struct conn *conn, const struct exchange *exchange)
 {
     const struct client *client = conn->client;
 
-    if (conn->is_spent || conn->has_ended || conn == client->tunnel)
+    if (conn->state > CONN_OPEN || conn->input != INPUT_OPEN || conn->is_retired ||
+        conn == client->tunnel)
         return false;
-    if (conn->dialect == &http1_dialect)
-        return LIST_EMPTY(&conn->halves);
+    if (conn->handler == &http1_handler)
+        return LIST_EMPTY(&conn->sides);
     return !exchange->client.head.upgrades && !client->is_relayed &&
-           (conn->dialect == &http2_dialect || LIST_EMPTY(&conn->halves) || !client->serves_http1);
+           (conn->handler == &http2_handler || LIST_EMPTY(&conn->sides) || !client->serves_http1);
 }
 
 void upstream_send(struct exchange *exchange)
@@ -270,14 +266,14 @@ void upstream_send(struct exchange *exchange)
     if (!conn) {
         tunnel = TAKE(client->tunnel);
         conn = tunnel ?: dial(client);
-        ((struct dialling *)conn->state)->is_for_upgrade = exchange->client.head.upgrades;
-        conn->is_spent |= client->is_relayed;
+        ((struct dialling *)conn->context)->is_for_upgrade = exchange->client.head.upgrades;
+        conn->is_retired |= client->is_relayed;
     }
     exchange->tries++;
     exchange_join(exchange, conn);
-    if (conn->dialect != &dialling_dialect) {
+    if (conn->handler != &dialling_handler) {
         exchange_send(exchange);
-    } else if (tunnel && !tunnel->is_dead) {
+    } else if (tunnel && !conn_is_closed(tunnel)) {
         tunnel->is_holding = evbuffer_get_length(tunnel->held) > 0;
         on_ready(tunnel);
     }
@@ -289,7 +285,7 @@ void upstream_keep_tunnel(struct client *client, struct conn *server)
     struct dialling *state = dialling_new();
 
     state->is_tunnelled = true;
-    conn_speak(server, &dialling_dialect, state);
+    conn_set_handler(server, &dialling_handler, state);
     client->tunnel = server;
 }
 
@@ -298,15 +294,85 @@ void upstream_drop_all(struct client *client)
     for (struct conn *conn; (conn = LIST_FIRST(&client->servers));) {
         LIST_REMOVE(conn, of_client);
         conn->client = NULL;
-        if (conn->dialect == &dialling_dialect || !LIST_EMPTY(&conn->halves))
+        if (conn->handler == &dialling_handler || !LIST_EMPTY(&conn->sides))
             conn_abort(conn, ECONNABORTED);
-        else if (!conn->finishes && !conn->is_dead)
+        else
             conn_finish(conn);
     }
     client->tunnel = NULL;
 }
 
 /* ---- When it fails ---- */
+
+/* The requests have been judged already, by the rules for the first address. */
+static bool has_own_rules(const struct addr *addr, uint16_t port)
+{
+    AUTO(host_rules_free)
+    struct host_rules rules = host_rules_gather(&broker.policy, NULL, addr, port);
+
+    ARRAY_EACH (rule, &rules.rules)
+        if ((*rule)->kind == RULE_ADDRESS)
+            return true;
+    return false;
+}
+
+/* With no other address, the first is tried again. */
+static void on_addresses(int result, char type UNUSED, int count, int ttl UNUSED, void *found,
+                         void *arg)
+{
+    AUTO_FREE struct lookup *lookup = arg;
+    struct client *client = lookup->client;
+    struct conn *conn;
+
+    evdns_base_free(lookup->dns, false);
+    if (!client)
+        return;
+    client->lookup = NULL;
+    for (int i = 0; result == DNS_ERR_NONE && i < count; i++) {
+        struct addr addr = addr_from_v4(((const __be32 *)found)[i]);
+        struct target *to = &client->destination;
+
+        if (!addr_equal(&addr, &to->addr) && !has_own_rules(&addr, to->port)) {
+            memcpy(to->name, lookup->name, sizeof(to->name));
+            to->addr = addr;
+            break;
+        }
+    }
+    LIST_FOREACH (conn, &client->servers, of_client)
+        if (conn->state == CONN_CONNECTING && conn->fd < 0)
+            connect_to_destination(conn);
+}
+
+/*
+ * A client's connect() has succeeded before any server was tried, so it will not go on to its next
+ * address. Most often the first is IPv6, and the sandbox has no route there. The broker goes on for
+ * it, by the sandbox's own resolver, to which the hooks redirect port 53.
+ */
+static void look_for_another_address(struct client *client)
+{
+    const struct target *to = &client->destination;
+    bool is_behind_proxy = client->is_proxied || client->is_to_proxy;
+    const char *name = client->target.name[0] && !is_behind_proxy ? client->target.name : to->name;
+
+    if (!name[0] || has_own_rules(&to->addr, to->port))
+        return;
+    struct lookup *lookup = client->lookup = xcalloc(1, sizeof(*lookup));
+
+    *lookup = (struct lookup){.client = client, .dns = must(evdns_base_new(broker.loop, 0))};
+    text_copy(lookup->name, sizeof(lookup->name), name);
+    evdns_base_set_option(lookup->dns, "timeout", LOOKUP_SECONDS);
+    evdns_base_set_option(lookup->dns, "attempts", "1");
+    if (evdns_base_nameserver_ip_add(lookup->dns, "127.0.0.1") != 0 ||
+        !evdns_base_resolve_ipv4(lookup->dns, name, DNS_QUERY_NO_SEARCH, on_addresses, lookup))
+        on_addresses(DNS_ERR_UNKNOWN, 0, 0, 0, NULL, lookup);
+}
+
+void upstream_forget(struct client *client)
+{
+    upstream_drop_all(client);
+    if (client->lookup)
+        client->lookup->client = NULL;
+}
 
 static char *explain(const struct conn *server)
 {
@@ -326,7 +392,7 @@ void upstream_on_lost(struct exchange *exchange, struct conn *server, bool was_u
     const struct head *head = &exchange->client.head;
     const char *method = exchange_method(exchange);
     /* It may have closed an idle connection just as the request was sent. */
-    bool was_stale = server->has_served && server->is_dead && server->error != ECONNABORTED;
+    bool was_stale = server->has_served && conn_is_closed(server) && server->error != ECONNABORTED;
     bool is_safe = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
     bool is_kernels = server->error == EPERM || server->error == ECONNABORTED;
 
@@ -334,14 +400,13 @@ void upstream_on_lost(struct exchange *exchange, struct conn *server, bool was_u
     exchange->is_unseen = was_unseen;
     if (server->error == ENOKEY)
         client_report(client, REASON_WRONG_ADDRESS);
-    if (server->is_connecting && !is_kernels && server->error != ENOKEY && exchange->tries == 1) {
-        bool is_first = !client->has_tried_others;
-
+    if (server->state == CONN_UNREACHED && !is_kernels && server->error != ENOKEY &&
+        exchange->tries == 1) {
+        if (!client->has_tried_others)
+            look_for_another_address(client);
         client->has_tried_others = true;
-        if (!is_first || fallback_move(client) || server->error == ETIMEDOUT) {
-            upstream_send(exchange);
-            return;
-        }
+        upstream_send(exchange);
+        return;
     }
     if (client->is_relayed)
         return;

@@ -14,3 +14,5 @@ void upstream_on_lost(struct exchange *exchange, struct conn *server, bool was_u
 void upstream_keep_tunnel(struct client *client, struct conn *server);
 /* Lets go of all of a client's. Those that have something left to send may do that. */
 void upstream_drop_all(struct client *client);
+/* The same, for a client that is about to be freed. */
+void upstream_forget(struct client *client);

@@ -47,7 +47,7 @@ def test_its_own_connections_obey_the_sandboxs_rules(agent, witness):
     assert witness.packets(at.OFF4) == []
 
 
-def test_it_takes_only_what_its_own_sandboxs_hook_has_turned(agent, sandbox, control, origin):
+def test_it_takes_only_what_its_own_sandboxs_hook_has_redirected(agent, sandbox, control, origin):
     def knock(source_port=0):
         with contextlib.suppress(OSError), socket.socket() as sock:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

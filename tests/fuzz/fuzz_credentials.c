@@ -44,7 +44,7 @@ static void check(const char *name, const char *value, const struct field *field
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct lent secrets[] = {
+    static struct lent_secret secrets[] = {
         {.placeholder = "place-1", .value = "value-1", .header = "X-Own"},
         {.placeholder = "place-2", .value = "value-2"}};
     AUTO_FREE char *text = must(strndup((const char *)data, size));
