@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #define READ_BYTES (64U << 10)
-#define RECORD_BYTES (16U << 10)
+#define SMALL_WRITE_BYTES 4096
 #define LINGER_SECONDS 5
 
 static LIST_HEAD(, conn) all;
@@ -192,15 +192,48 @@ void conn_release(struct conn *conn)
 
 /* ---- Writing ---- */
 
+/* Small writes to one connection, which will share a record of TLS. */
+static struct {
+    struct conn *conn;
+    size_t len;
+    char bytes[RECORD_BYTES];
+} joined;
+
+static void queue(struct conn *conn, const void *data, size_t len)
+{
+    if (!conn->tls)
+        add(conn->out, data, len);
+    else if (!conn_is_closed(conn) && SSL_write(conn->tls, data, (int)len) <= 0)
+        on_tls_stopped(conn, -1);
+}
+
+static void queue_joined(void)
+{
+    for (size_t len; (len = joined.len) > 0;) {
+        joined.len = 0;
+        queue(joined.conn, joined.bytes, len);
+    }
+}
+
 void conn_write(struct conn *conn, const void *data, size_t len)
 {
     if (conn->state > CONN_OPEN || len == 0)
         return;
-    if (!conn->tls)
-        add(conn->out, data, len);
-    else if (SSL_write(conn->tls, data, (int)len) <= 0)
-        on_tls_stopped(conn, -1);
+    if (joined.conn != conn || len > SMALL_WRITE_BYTES || joined.len + len > RECORD_BYTES)
+        queue_joined();
+    if (len > SMALL_WRITE_BYTES) {
+        queue(conn, data, len);
+    } else {
+        memcpy(joined.bytes + joined.len, data, len);
+        joined.conn = conn;
+        joined.len += len;
+    }
     conn_touch(conn);
+}
+
+void conn_print(struct conn *conn, const char *text)
+{
+    conn_write(conn, text, strlen(text));
 }
 
 bool conn_is_congested(const struct conn *conn)
@@ -210,6 +243,7 @@ bool conn_is_congested(const struct conn *conn)
 
 void conn_shut(struct conn *conn)
 {
+    queue_joined();
     if (conn->tls && conn->state == CONN_OPEN && SSL_shutdown(conn->tls) < 0)
         ERR_clear_error();
     advance(conn, CONN_SHUTS);
@@ -255,6 +289,7 @@ static void flush(struct conn *conn)
 {
     if (conn->handler->on_flush && conn_is_in_use(conn))
         conn->handler->on_flush(conn);
+    queue_joined();
     if (conn_is_closed(conn) || conn->state == CONN_CONNECTING)
         return;
     bool was_congested = conn_is_congested(conn);
@@ -326,6 +361,7 @@ void conn_start_tls(struct conn *conn, SSL *tls, const char *early, size_t len)
     }
     BIO *bio = must(BIO_new(method));
 
+    queue_joined(); /* what was written before this goes in the clear */
     BIO_set_data(bio, conn);
     SSL_set_bio(tls, bio, bio);
     conn->tls = tls;
@@ -373,6 +409,7 @@ void conn_set_handler(struct conn *conn, const struct handler *handler, void *co
 {
     if (conn->handler->on_free)
         conn->handler->on_free(conn);
+    free(conn->context);
     conn->handler = handler;
     conn->context = context;
 }
@@ -380,8 +417,8 @@ void conn_set_handler(struct conn *conn, const struct handler *handler, void *co
 static void conn_free(struct conn *conn)
 {
     conn->on_gone(conn);
-    if (conn->handler->on_free)
-        conn->handler->on_free(conn);
+    conn_set_handler(conn, NULL, NULL);
+    queue_joined();
     LIST_REMOVE(conn, of_all);
     event_free(conn->readable);
     event_free(conn->writable);

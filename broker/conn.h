@@ -27,6 +27,7 @@
 
 /* With this much unsent, whoever fills a buffer is made to wait. */
 #define BUFFER_HIGH_BYTES (96U << 10)
+#define RECORD_BYTES (16U << 10) /* the most that a record of TLS holds */
 
 struct conn;
 struct side;
@@ -38,7 +39,7 @@ struct handler {
     void (*on_end)(struct conn *conn);     /* the peer will send no more; without it, that closes */
     void (*on_flush)(struct conn *conn);   /* the moment to write what it has held back */
     void (*on_timeout)(struct conn *conn); /* it is closed afterwards */
-    void (*on_free)(struct conn *conn);
+    void (*on_free)(struct conn *conn);    /* for what its context holds */
 
     /* For broker/exchange.h. The first three pass on what the side's peer has received. */
     void (*send_head)(struct side *side);
@@ -130,6 +131,7 @@ void conn_start_tls(struct conn *conn, SSL *tls, const char *early, size_t len);
 void conn_set_handler(struct conn *conn, const struct handler *handler, void *context);
 
 void conn_write(struct conn *conn, const void *data, size_t len);
+void conn_print(struct conn *conn, const char *text);
 /* Has on_flush called soon. */
 void conn_touch(struct conn *conn);
 bool conn_is_congested(const struct conn *conn);

@@ -64,6 +64,11 @@ size_t side_queued(const struct side *side)
     return side->pending ? evbuffer_get_length(side->pending) : 0;
 }
 
+void side_pause_conn(struct side *side, bool may_receive)
+{
+    conn_pause(side->conn, !may_receive);
+}
+
 static bool is_open(const struct side *side)
 {
     return side->conn && !conn_is_closed(side->conn);

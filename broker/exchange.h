@@ -62,6 +62,8 @@ void side_leave(struct side *side, bool was_unseen);
 /* Only takes it off its connection. */
 void side_unlink(struct side *side);
 void side_queue(struct side *side, const char *data, size_t len);
+/* As a handler's set_flow, where a connection has one side at a time. */
+void side_pause_conn(struct side *side, bool may_receive);
 size_t side_queued(const struct side *side);
 /* Whether its peer has gone, so that the side cannot end well. */
 bool side_is_abandoned(const struct side *side);

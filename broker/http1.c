@@ -188,7 +188,6 @@ static void end_message(struct http1 *state, const char *rest, size_t len)
         side_got_end(side);
         return;
     }
-    http1_write_out();
     if (client && !conn_is_closed(client) && side->peer->has_ended)
         client->client->hooks->on_switch(side->exchange);
     else
@@ -232,7 +231,6 @@ static void on_flush(struct conn *conn)
 {
     const struct http1 *state = conn->context;
 
-    http1_write_out();
     if (conn->input != INPUT_OPEN && !conn->is_server && state->side)
         conn->deadline_s = broker.now_s + HALF_CLOSED_SECONDS;
     if (conn->is_holding && !state->side && !conn_is_congested(conn))
@@ -245,12 +243,6 @@ static void on_timeout(struct conn *conn)
 
     if (!conn->is_server && state->side && !state->side->has_head)
         client_report(conn->client, REASON_BROKER_LIMIT);
-}
-
-static void on_free(struct conn *conn)
-{
-    http1_write_out();
-    free(conn->context);
 }
 
 /* ---- Writing ---- */
@@ -275,11 +267,6 @@ static void send_head(struct side *side)
     } else if (!state->is_old) {
         http1_write_response(side, false, false);
     }
-}
-
-static void set_flow(struct side *side, bool may_receive)
-{
-    conn_pause(side->conn, !may_receive);
 }
 
 static void end_if_over(struct side *side)
@@ -315,11 +302,10 @@ const struct handler http1_handler = {
     .on_end = on_end,
     .on_flush = on_flush,
     .on_timeout = on_timeout,
-    .on_free = on_free,
     .send_head = send_head,
     .send_data = http1_write_data,
     .send_end = http1_write_end,
-    .set_flow = set_flow,
+    .set_flow = side_pause_conn,
     .end_if_over = end_if_over,
 };
 

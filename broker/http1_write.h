@@ -10,6 +10,3 @@ void http1_write_request(struct side *side);
 void http1_write_response(struct side *side, bool is_old, bool closes);
 void http1_write_data(struct side *side, const char *data, size_t len);
 void http1_write_end(struct side *side);
-/* The others may hold back their last bytes until this. It must come before
- * their connection goes. */
-void http1_write_out(void);

@@ -10,7 +10,6 @@
 #define RESETS_PER_SECOND 200
 #define FRAMES_QUEUED_MAX 1000
 #define FRAME_HEAD_BYTES 9
-#define RECORD_BYTES (16U << 10)
 
 struct http2 {
     nghttp2_session *session;
@@ -202,24 +201,12 @@ static void on_data(struct conn *conn, const char *data, size_t len)
 static void on_flush(struct conn *conn)
 {
     nghttp2_session *session = session_of(conn);
-    char joined[RECORD_BYTES]; /* small frames share a record of TLS */
     const uint8_t *data = NULL;
-    size_t used = 0;
     ssize_t len = 0;
 
     while (!conn_is_closed(conn) && !conn_is_congested(conn) &&
-           (len = nghttp2_session_mem_send(session, &data)) > 0) {
-        if (used > 0 && used + (size_t)len > RECORD_BYTES) {
-            conn_write(conn, joined, used);
-            used = 0;
-        }
-        if ((size_t)len >= RECORD_BYTES)
-            conn_write(conn, data, (size_t)len);
-        else
-            used = (size_t)((char *)mempcpy(joined + used, data, (size_t)len) - joined);
-    }
-    if (used > 0)
-        conn_write(conn, joined, used);
+           (len = nghttp2_session_mem_send(session, &data)) > 0)
+        conn_write(conn, data, (size_t)len);
     if (len < 0)
         conn_abort(conn, EPROTO);
     else if (!nghttp2_session_want_read(session) && !nghttp2_session_want_write(session))
@@ -361,7 +348,6 @@ static void on_timeout(struct conn *conn)
 static void on_free(struct conn *conn)
 {
     nghttp2_session_del(session_of(conn));
-    free(conn->context);
 }
 
 const struct handler http2_handler = {

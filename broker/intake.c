@@ -298,7 +298,6 @@ static void on_free(struct conn *conn)
     if (state->patience)
         event_free(state->patience);
     evbuffer_free(state->seen);
-    free(state);
 }
 
 static void send_data(struct side *side, const char *data, size_t len)

@@ -29,11 +29,6 @@ static void send_end(struct side *side)
     side->is_sent = true;
 }
 
-static void set_flow(struct side *side, bool may_receive)
-{
-    conn_pause(side->conn, !may_receive);
-}
-
 static void end_if_over(struct side *side)
 {
     if (side_is_abandoned(side)) {
@@ -50,7 +45,7 @@ const struct handler tunnel_handler = {
     .on_flush = on_flush,
     .send_data = send_data,
     .send_end = send_end,
-    .set_flow = set_flow,
+    .set_flow = side_pause_conn,
     .end_if_over = end_if_over,
 };
 

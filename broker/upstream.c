@@ -90,7 +90,7 @@ static void ask_proxy(struct conn *conn)
                   client->proxy_login ? "Proxy-Authorization: " : "", client->proxy_login ?: "",
                   client->proxy_login ? "\r\n" : "");
 
-    conn_write(conn, request, strlen(request));
+    conn_print(conn, request);
 }
 
 /* It comes after each step: connecting, the proxy's reply, and the handshake. */
@@ -138,11 +138,6 @@ static void on_data(struct conn *conn, const char *data, size_t len)
     }
 }
 
-static void on_free(struct conn *conn)
-{
-    free(conn->context);
-}
-
 static void end_if_over(struct side *side)
 {
     struct conn *conn = side->conn;
@@ -158,7 +153,6 @@ static void end_if_over(struct side *side)
 static const struct handler dialling_handler = {
     .on_ready = on_ready,
     .on_data = on_data,
-    .on_free = on_free,
     .send_data = side_queue,
     .end_if_over = end_if_over,
 };
