@@ -5,6 +5,8 @@ import os
 import random
 import signal
 import socket
+import struct
+import threading
 import time
 from pathlib import Path
 
@@ -141,3 +143,31 @@ def test_it_goes_on_to_ipv4_as_the_client_would_have(agent, origin, way):
         ip(f"route add unreachable {at.API6}" if way == "unreachable" else
            f"neighbour replace {at.GATEWAY6} lladdr 02:00:00:00:00:99 dev eth0")
     assert box.curl("-6dx", f"{API}/v1").stdout == "POST /v1" and origin.requests[0].body == b"x"
+
+
+@pytest.mark.host_only
+def test_a_client_may_leave_while_another_address_is_sought(sanitized, agent, origin, upstream):
+    def answer_late(query):
+        if (query.name.lower(), query.type) == ("api.lab.test", "A"):
+            asked.set()
+            served.wait(30)
+        return upstream.answer(query)
+
+    def ask():
+        sock = probes.connect("api.lab.test", 80, socket.AF_INET6)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        sock.sendall(b"GET /v1 HTTP/1.1\r\nHost: api.lab.test\r\n\r\n")
+        return sock
+
+    asked, served = threading.Event(), threading.Event()
+    upstream.handler = answer_late
+    box = agent("http://api.lab.test/v1 http://www.lab.test/v1")
+    with box.box.netns.entered():
+        ip(f"route add unreachable {at.API6}")
+    process = box.box.process()
+    client = process.keep(ask)
+    wait_for(asked.is_set, "the broker's look-up")
+    process.call(socket.socket.close, client)
+    assert box.status("-4", "http://www.lab.test/v1") == 200
+    served.set()
+    assert box.curl("-6", "http://api.lab.test/v1").stdout == "GET /v1"
