@@ -1,5 +1,5 @@
 /*
- * What a client sends the broker, in either version of HTTP. The first byte is an enum mode, and
+ * What a client sends the broker, in either version of HTTP. The first byte is a mode, and
  * the second says how the bytes are split. What follows REPLY_MARK is a server's answer to each
  * request.
  *
@@ -108,7 +108,7 @@ static void check(const struct seen *seen, struct outcome *outcome)
     bytes_add(&outcome->whole, seen->trailers ?: "", strlen(seen->trailers ?: ""));
 }
 
-static struct outcome converse(enum mode mode, const char *text, size_t len, size_t piece)
+static struct outcome converse(unsigned mode, const char *text, size_t len, size_t piece)
 {
     const char *mark = memmem(text, len, REPLY_MARK, strlen(REPLY_MARK));
     struct outcome outcome = {0};
@@ -133,7 +133,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size < 3 || size > INPUT_MAX || memmem(data, size, SECRET, strlen(SECRET)))
         return -1;
-    enum mode mode = data[0] & (MODE_TLS | MODE_HTTP2 | MODE_PROXY);
+    unsigned mode = data[0] & (MODE_TLS | MODE_HTTP2 | MODE_PROXY);
     const char *text = (const char *)data + 2;
     size_t len = size - 2;
     AUTO(outcome_free) struct outcome at_once = converse(mode, text, len, len);

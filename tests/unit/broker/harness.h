@@ -17,7 +17,8 @@
 #define PLACEHOLDER "place-1"
 #define SECRET "made-up-value-0123456789"
 
-enum mode {
+/* The bits of a mode. */
+enum {
     MODE_TLS = 1,   /* the gate takes it for a client of TLS, so that it lends the secret */
     MODE_HTTP2 = 2, /* servers speak HTTP/2, whatever the client does */
     MODE_PROXY = 4, /* it has connected to the proxy */
@@ -26,7 +27,7 @@ enum mode {
 struct broker broker;
 
 static struct {
-    enum mode mode;
+    unsigned mode;
     int fd;                      /* the client's end; -1 once the broker has ended its direction */
     struct bytes got;            /* by the client */
     struct ARRAY(char *) passed; /* the heads that the gate let by, as seen_format() gives them */
@@ -139,7 +140,7 @@ static inline void harness_start_once(void)
     harness_set_policy(POLICY);
 }
 
-static inline void harness_connect(enum mode mode)
+static inline void harness_connect(unsigned mode)
 {
     static struct client_hooks hooks;
     struct target to = {.addr = addr_from_v4(BE32(0xc0000201)), .port = PORT_HTTP};

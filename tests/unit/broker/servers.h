@@ -209,6 +209,7 @@ static inline void server_read_http1(struct server *server)
 
         if (server->step == AT_BODY || server->step == AT_CHUNK) {
             len = len < server->left ? len : server->left;
+            assert(server->seen);
             bytes_add(&server->seen->body, at, len);
             server->parsed += len;
             server->left -= len;

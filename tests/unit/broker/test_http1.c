@@ -134,7 +134,7 @@ static void pipelined_requests_are_each_judged_and_share_a_server(void **state U
 static void the_secret_goes_only_over_tls_and_where_it_is_lent(void **state UNUSED)
 {
     static const struct {
-        enum mode mode;
+        unsigned mode;
         const char *head, *sent;
     } cases[] = {
         {MODE_TLS, "GET /v1/keyed" TO_API "Authorization: Bearer " PLACEHOLDER, "Bearer " SECRET},

@@ -32,7 +32,7 @@ static void send_fields(uint32_t stream, uint8_t flags, const char *lines)
     send_frame(NGHTTP2_HEADERS, flags | NGHTTP2_FLAG_END_HEADERS, stream, block.at, block.len);
 }
 
-static void start(enum mode mode)
+static void start(unsigned mode)
 {
     harness_connect(mode);
     harness_send(NGHTTP2_CLIENT_MAGIC, NGHTTP2_CLIENT_MAGIC_LEN, SIZE_MAX);
@@ -46,7 +46,7 @@ static bool client_got(const char *text)
 
 static void a_request_arrives_whole_in_either_version(void **state UNUSED)
 {
-    for (enum mode mode = 0; mode <= MODE_HTTP2; mode += MODE_HTTP2) {
+    for (unsigned mode = 0; mode <= MODE_HTTP2; mode += MODE_HTTP2) {
         start(mode | MODE_TLS);
         send_fields(1, 0,
                     TO_API ":method PUT\n:path /v1/keyed?a\napi-key " PLACEHOLDER "\ncookie b");
