@@ -51,14 +51,16 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 all: $(PROGRAMS)
 
-$(BUILD)/postern: $(BUILD)/obj/cli/main.o $(call archives,cli setup assess engines confine)
+$(BUILD)/postern: $(BUILD)/obj/cli/main.o $(call archives,cli setup assess engines confine) \
+	$(LLHTTP_OBJECTS)
 $(BUILD)/postern-daemon: $(BUILD)/obj/daemon/main.o $(call archives,daemon loader)
 $(BUILD)/postern-resolver: $(BUILD)/obj/resolver/main.o $(call archives,resolver)
 $(BUILD)/postern-runc: $(BUILD)/obj/runtime/main.o $(call archives,runtime engines confine)
 $(BUILD)/postern-broker: $(BUILD)/obj/broker/main.o $(call archives,broker) $(LLHTTP_OBJECTS)
 $(BUILD)/postern-compiler: $(BUILD)/obj/compiler/main.o $(call archives,compiler)
 $(BUILD)/postern-recorder: $(BUILD)/obj/recorder/main.o $(call archives,recorder loader)
-$(BUILD)/postern-inspector: $(BUILD)/obj/inspector/main.o $(call archives,inspector engines confine)
+$(BUILD)/postern-inspector: $(BUILD)/obj/inspector/main.o $(call archives,inspector engines confine) \
+	$(LLHTTP_OBJECTS)
 $(PROGRAMS): $(if $(STATIC),$(BUILD)/obj/packaging/static_accounts.o)
 	$(CC) $(CFLAGS) $(LINKING) $(LDFLAGS) -o $@ $^ $(LIBS)
 

@@ -72,9 +72,11 @@ static int open_resolving(int dir_fd, const char *path, int flags, uint64_t reso
     return fd < 0 ? -errno : fd;
 }
 
+int (*file_resolver)(int dir_fd, const char *path, int flags, uint64_t resolve) = open_resolving;
+
 bool file_is_stream(const char *path)
 {
-    AUTO_FD int fd = open_resolving(AT_FDCWD, path, O_PATH, RESOLVE_NO_MAGICLINKS);
+    AUTO_FD int fd = file_resolver(AT_FDCWD, path, O_PATH, RESOLVE_NO_MAGICLINKS);
     struct stat status;
 
     if (fd < 0)
@@ -88,12 +90,12 @@ int file_find_within(const char *root, const char *path, int flags)
 
     return top < 0
                ? -errno
-               : open_resolving(top, path, O_PATH | flags, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+               : file_resolver(top, path, O_PATH | flags, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
 }
 
 int file_find_directly(const char *path)
 {
-    return open_resolving(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
+    return file_resolver(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
 }
 
 /* It is looked at before it is opened, since opening a device can be an act in itself. */

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Reads to the end, and adds a NUL that `len` (optional) does not count. -EFBIG past `max`. */
@@ -15,6 +16,9 @@ int file_read(const char *path, size_t max, char **text, size_t *len);
 int file_read_stream(const char *path, size_t max, char **text, size_t *len);
 /* Whether reading it again could give something else than a file would: a pipe, or /dev/stdin. */
 bool file_is_stream(const char *path);
+
+/* openat2(), but in a process that may not call it: seccomp cannot see its flags. */
+extern int (*file_resolver)(int dir_fd, const char *path, int flags, uint64_t resolve);
 
 /* For a path that an image or a volume chose: its links are followed as if `root` were "/". */
 /* An O_PATH descriptor, or a negative errno. `flags` may be O_NOFOLLOW. */

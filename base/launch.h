@@ -1,6 +1,7 @@
 /* Starting one of Postern's own programs, as a rule without privilege. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 /* Where a child finds the socket to its parent. */
@@ -16,6 +17,7 @@ enum {
     ID_OF_RESOLVER = 60917,
     ID_OF_COMPILER,
     ID_OF_RECORDER,
+    ID_OF_INSPECTOR,
 };
 
 /* The user of that name, or else `id`. It is never root. */
@@ -25,6 +27,7 @@ struct launch {
     char *const *argv;      /* the first is the program's name */
     int link;               /* becomes LINK_FD, unless negative */
     struct account account; /* unless its uid is 0, the child has this one and no privilege */
+    bool reads_all_files;   /* but for CAP_DAC_READ_SEARCH */
     /* If it is set, it runs in the child first, and the child outlives its parent. */
     int (*move)(void *context);
     void *context;

@@ -1,5 +1,6 @@
 #include "base/syscalls.h"
 
+#include <fcntl.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -7,6 +8,7 @@
 #include <sys/socket.h>
 
 #define SOCKET_TYPE_MASK 0xf
+#define WRITING_FLAGS (O_ACCMODE | O_CREAT | O_TRUNC)
 #define ARGUMENT_IS(index, value) SCMP_CMP(index, SCMP_CMP_EQ, value, 0)
 
 /* clang-format off */
@@ -58,15 +60,34 @@ static int add_rules(scmp_filter_ctx filter, const struct syscalls *allowed)
     return err;
 }
 
-int syscalls_restrict(const struct syscalls *allowed, struct error *error)
+/* A pair of SOCK_DGRAM sockets could send to any path. */
+static int add_readers_rules(scmp_filter_ctx filter)
+{
+    return allow_if(filter, SCMP_SYS(openat), SCMP_A2(SCMP_CMP_MASKED_EQ, WRITING_FLAGS, 0))
+               ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 2,
+                                   ARGUMENT_IS(0, AF_UNIX),
+                                   SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, SOCK_SEQPACKET));
+}
+
+static int install(const struct syscalls *allowed, bool is_reader, struct error *error)
 {
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(error, -errno, "cannot become undumpable");
     scmp_filter_ctx filter = must(seccomp_init(SCMP_ACT_ERRNO(EPERM)));
-    int err = add_rules(filter, allowed);
+    int err = add_rules(filter, allowed) ?: is_reader ? add_readers_rules(filter) : 0;
 
     if (!err)
         err = seccomp_load(filter);
     seccomp_release(filter);
     return err ? fail_errno(error, err, "cannot install the seccomp filter") : 0;
+}
+
+int syscalls_restrict(const struct syscalls *allowed, struct error *error)
+{
+    return install(allowed, false, error);
+}
+
+int syscalls_restrict_reader(const struct syscalls *allowed, struct error *error)
+{
+    return install(allowed, true, error);
 }

@@ -19,3 +19,5 @@ struct syscalls {
  * without.
  */
 int syscalls_restrict(const struct syscalls *allowed, struct error *error);
+/* The same, but it may open a file to read, and make a pair of SOCK_SEQPACKET sockets. */
+int syscalls_restrict_reader(const struct syscalls *allowed, struct error *error);

@@ -25,6 +25,7 @@
     X(reattach) \
     X(follow) \
     X(report_step) \
+    X(fetch_labels) \
     X(daemon)
 /* clang-format on */
 

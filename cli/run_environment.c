@@ -68,15 +68,22 @@ int run_environment_prepare(char **command, const struct texts *secrets, struct 
     return 0;
 }
 
-static int read_own(void *context, const char *path, char **text)
+static size_t copy_own(void *context UNUSED, const char *path, FILE *to)
 {
     AUTO_FREE char *absolute = file_absolute(path);
+    AUTO_FREE char *text = NULL;
 
-    (void)context;
-    return file_read_within("/", absolute, CERTIFICATES_BYTES_MAX, text, NULL);
+    return file_read_within("/", absolute, CERTIFICATES_BYTES_MAX, &text, NULL)
+               ? 0
+               : certificates_copy(text, to);
 }
 
 int run_environment_finish(const struct spec *spec, struct error *error)
 {
-    return trust_write_bundle(spec, read_own, NULL, error);
+    AUTO_FREE char *text = trust_make_bundle(spec, copy_own, NULL);
+    AUTO_FREE char *directory = info_path(spec);
+    AUTO_FREE char *path = xasprintf("%s/" INFO_CA_BUNDLE, directory ?: "");
+    int err = text ? file_replace(path, text, strlen(text), 0444) : 0;
+
+    return err ? fail_errno(error, err, "cannot write %s", path) : 0;
 }

@@ -10,6 +10,7 @@
 #include <sys/prctl.h>
 
 #include "base/syscalls.h"
+#include "compiler/read_operations.h"
 #include "compiler/task.h"
 #include "policies/policy.h"
 #include "protocol/compiler_link.h"
@@ -24,6 +25,12 @@ static const struct {
     operation *run;
 } operations[] = {
     {"nothing", on_nothing},
+    {"read-sources", read_sources},
+    {"read-within", read_within},
+    {"read-network", read_network},
+    {"read-certificates", read_certificates},
+    {"read-labels", read_labels},
+    {"read-giver", read_giver},
 };
 
 static int run(struct task *task, struct error *error)

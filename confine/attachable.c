@@ -2,6 +2,7 @@
 
 #include "base/paths.h"
 #include "confine/capabilities.h"
+#include "protocol/custody_marks.h"
 
 #define UNIT_ENABLED "/etc/systemd/system/multi-user.target.wants/postern.service"
 
@@ -40,6 +41,9 @@ void attachable_judge_container(struct facts *facts, const struct holdings *held
     facts->capabilities &= ~CAPABILITY(NET_RAW);
     hardening_judge(facts, &found);
     hardening_note(facts, &found, spec);
+    ARRAY_EACH (bind, &facts->binds)
+        if (found.count == 0)
+            custody_note_writable(bind);
     /* A restart makes new devices, and no hook above its cgroup sees a packet socket. */
     add(spec, spec->raw == RAW_HELD && word->has_restart_policy,
         "with CAP_NET_RAW and a restart policy, it could exit and send before its new devices are "

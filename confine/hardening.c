@@ -3,7 +3,6 @@
 #include <stdarg.h>
 
 #include "confine/capabilities.h"
-#include "policies/custody.h"
 #include "policies/files.h"
 
 void facts_free(struct facts *facts)
@@ -124,7 +123,9 @@ static void judge_binds(const struct facts *facts, struct weaknesses *found)
     struct error what;
 
     if (facts->binds.count > 0 &&
-        (policy_files_list(&host_files, &what) || mount_check_list_hidden(&hidden, &what)))
+        ((facts->daemons_config ? policy_files_list_with(&host_files, facts->daemons_config, &what)
+                                : policy_files_list(&host_files, &what)) ||
+         mount_check_list_hidden(&hidden, &what)))
         add(found, HAZARD_UNKNOWN, "its mounts cannot be checked: %s", what.text);
     ARRAY_EACH (bind, &facts->binds) {
         enum hazard hazard =
@@ -167,8 +168,6 @@ void hardening_note(const struct facts *facts, const struct weaknesses *found, s
 
         copy.source = source ? source : bind->source;
         binds_add(&spec->binds, copy);
-        if (found->count == 0 && !spec->kind->is_build)
-            custody_note_writable(bind);
     }
 }
 

@@ -36,7 +36,8 @@ struct facts {
     struct ARRAY(struct mount_fact) mounts;
     struct binds binds;
     struct texts policy_files;
-    struct texts unread; /* what could not be found out, as in "its mounts" */
+    struct texts unread;         /* what could not be found out, as in "its mounts" */
+    json_object *daemons_config; /* borrowed; NULL if the daemon is yet to be asked for it */
 };
 
 struct weakness {

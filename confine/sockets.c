@@ -1,13 +1,9 @@
 #include "confine/sockets.h"
 
-#include <dirent.h>
-#include <glob.h>
-#include <libgen.h>
-#include <limits.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
 #include "base/paths.h"
+#include "confine/servers.h"
 
 #define UNIX_LISTENING 0x10000
 
@@ -28,10 +24,6 @@ static const char *const socket_endings[] = {
     "/docker.sock",    "/containerd.sock", "/podman.sock",       "/crio.sock",
     "/buildkitd.sock", "/systemd/private", "/system_bus_socket", "/bus",
 };
-static const char *const socket_servers[] = {
-    "dockerd\n", "containerd\n", "containerd-shim\n", "podman\n",
-    "crio\n",    "buildkitd\n",  "dbus-daemon\n",     "dbus-broker\n",
-};
 
 static bool ends_with_any(const char *text, const char *const *endings, size_t count)
 {
@@ -39,47 +31,6 @@ static bool ends_with_any(const char *text, const char *const *endings, size_t c
         if (text_ends_with(text, endings[i]))
             return true;
     return false;
-}
-
-/* These two return 1, 0 or a negative errno. A process that has ended holds nothing. */
-
-static int process_holds(const char *proc, const char *link)
-{
-    AUTO_FREE char *path = xasprintf("%s/fd", proc);
-    DIR *fds = opendir(path);
-    int found = 0;
-
-    if (!fds)
-        return errno == ENOENT ? 0 : -errno;
-    for (struct dirent *entry; !found && (entry = readdir(fds));) {
-        char target[64] = "";
-
-        if (readlinkat(dirfd(fds), entry->d_name, target, sizeof(target) - 1) > 0)
-            found = strcmp(target, link) == 0;
-        else if (errno == EACCES || errno == EPERM)
-            found = -errno;
-    }
-    closedir(fds);
-    return found;
-}
-
-/* Slow, but rare: it takes a mount with a live socket. Connecting would disturb the server. */
-static int is_served_by_engine(const char *inode)
-{
-    AUTO_FREE char *link = xasprintf("socket:[%s]", inode);
-    AUTO(globfree) glob_t names = {0};
-    int found = glob("/proc/[0-9]*/comm", GLOB_NOSORT, NULL, &names) == 0 ? 0 : -EIO;
-
-    for (size_t i = 0; !found && i < names.gl_pathc; i++) {
-        AUTO_FREE char *name = NULL;
-        int err = file_read(names.gl_pathv[i], PATH_MAX, &name, NULL);
-
-        if (err)
-            found = err == -ENOENT || err == -ESRCH ? 0 : err;
-        else if (ends_with_any(name, socket_servers, COUNT(socket_servers)))
-            found = process_holds(dirname(names.gl_pathv[i]), link);
-    }
-    return found;
 }
 
 /* With an `inode`, only if its name or its server gives it away. */
@@ -93,7 +44,7 @@ static int check_one(const struct trees *trees, const char *path, const char *in
         return 0;
     int is_engines = !inode || ends_with_any(path, socket_endings, COUNT(socket_endings))
                          ? 1
-                         : is_served_by_engine(inode);
+                         : server_checker(inode);
 
     if (is_engines < 0)
         return fail_errno(what, is_engines, "cannot tell which program serves the socket %s", path);

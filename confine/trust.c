@@ -1,6 +1,5 @@
 #include "confine/trust.h"
 
-#include "base/file.h"
 #include "protocol/certificates.h"
 #include "protocol/control.h"
 #include "protocol/info.h"
@@ -22,8 +21,7 @@ int trust_is_wanted(const struct spec *spec, bool *is_wanted, struct error *erro
     int err = control_call(request, -1, &reply, error);
 
     *is_wanted = json_get_flag(reply, "wants_broker");
-    /* An older daemon has no broker. It refuses the entries for one, but would ignore a loan. */
-    return err == -EPROTO && spec->loans.count == 0 ? 0 : err;
+    return err;
 }
 
 char *trust_point(const struct trust_variable *variable, const char *before, const char *info,
@@ -39,36 +37,25 @@ char *trust_point(const struct trust_variable *variable, const char *before, con
                      variable->adds && !(before && *before) ? INFO_CA : INFO_CA_BUNDLE);
 }
 
-static size_t copy_seen(const char *path, trust_reader *reader, void *context, FILE *to)
-{
-    AUTO_FREE char *text = NULL;
-
-    return reader(context, path, &text) ? 0 : certificates_copy(text, to);
-}
-
-int trust_write_bundle(const struct spec *spec, trust_reader *reader, void *context,
-                       struct error *error)
+char *trust_make_bundle(const struct spec *spec, trust_copier *copy, void *context)
 {
     AUTO_FREE char *directory = info_path(spec);
     AUTO_FREE char *ca = xasprintf("%s/" INFO_CA, directory ?: "");
-    AUTO_FREE char *path = xasprintf("%s/" INFO_CA_BUNDLE, directory ?: "");
-    AUTO_FREE char *text = NULL;
+    char *text = NULL;
     size_t len = 0, roots = 0;
 
     if (!directory || !spec->trusts_broker)
-        return 0;
+        return NULL;
     FILE *bundle = must(open_memstream(&text, &len));
 
     certificates_copy_file(ca, bundle);
     for (const char *const *file = root_files; roots == 0 && *file; file++)
-        roots = copy_seen(*file, reader, context, bundle);
+        roots = copy(context, *file, bundle);
     /* Its clients may bring roots of their own, which the variables now replace. */
     if (roots == 0)
         certificates_copy_hosts(bundle);
     ARRAY_EACH (file, &spec->certificates)
         if (ftell(bundle) < CERTIFICATES_BYTES_MAX)
-            copy_seen(*file, reader, context, bundle);
-    int err = fclose(bundle) != 0 ? -ENOMEM : file_replace(path, text, len, 0444);
-
-    return err ? fail_errno(error, err, "cannot write %s", path) : 0;
+            copy(context, *file, bundle);
+    return must(fclose(bundle) == 0 ? text : NULL);
 }

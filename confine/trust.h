@@ -20,8 +20,7 @@ int trust_is_wanted(const struct spec *spec, bool *is_wanted, struct error *erro
 char *trust_point(const struct trust_variable *variable, const char *before, const char *info,
                   struct spec *spec);
 
-/* Reads a file as the sandbox sees it. */
-typedef int trust_reader(void *context, const char *path, char **text);
-/* Writes ca-bundle.pem, once the daemon has written ca.pem. */
-int trust_write_bundle(const struct spec *spec, trust_reader *reader, void *context,
-                       struct error *error);
+/* As certificates_copy_file(), for a file as the sandbox sees it. */
+typedef size_t trust_copier(void *context, const char *path, FILE *to);
+/* The text of ca-bundle.pem, once the daemon has written ca.pem; NULL if it needs none. */
+char *trust_make_bundle(const struct spec *spec, trust_copier *copy, void *context);

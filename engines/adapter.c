@@ -16,12 +16,7 @@ const struct adapter *adapter_of_file(const char *path, const char **id)
 {
     const struct adapter *keeper = NULL;
 
-    *id = NULL;
-    for (const char *at = path; at && (at = strstr(at, "containers/"));) {
-        at += strlen("containers/");
-        if (container_id_at(at) && at[CONTAINER_ID_LEN] == '/')
-            *id = at;
-    }
+    *id = stores_id_in(path);
     for (const struct adapter *const *adapter = adapters; *id && *adapter; adapter++)
         if (text_starts_with(*id + CONTAINER_ID_LEN, (*adapter)->files_in) &&
             (!keeper || strlen((*adapter)->files_in) > strlen(keeper->files_in)))

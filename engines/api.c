@@ -1,5 +1,6 @@
 #include "engines/api.h"
 
+#include <llhttp.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -38,62 +39,38 @@ int api_open(const char *socket_path, const char *path, struct error *error)
     return take_fd(&fd);
 }
 
-static int parse_status(const char *reply, size_t len)
+static int on_body(llhttp_t *parser, const char *at, size_t len)
 {
-    char digits[4] = "";
-    uint64_t status = 0;
+    return fwrite(at, 1, len, parser->data) == len ? HPE_OK : -1;
+}
 
-    if (len < strlen("HTTP/1.x 200") || memcmp(reply, "HTTP/1.", 7) != 0 || reply[8] != ' ')
+static int on_end(llhttp_t *parser UNUSED)
+{
+    return HPE_PAUSED;
+}
+
+/* Returns the status, or -EBADMSG unless the reply is whole. `body` stays NULL if it is no JSON. */
+static int parse_http(const char *reply, size_t len, json_object **body)
+{
+    static const llhttp_settings_t settings = {.on_body = on_body, .on_message_complete = on_end};
+    AUTO_FREE char *text = NULL;
+    size_t text_len = 0;
+    llhttp_t parser;
+
+    llhttp_init(&parser, HTTP_RESPONSE, &settings);
+    parser.data = must(open_memstream(&text, &text_len));
+    llhttp_errno_t end = llhttp_execute(&parser, reply, len) ?: llhttp_finish(&parser);
+
+    if (fclose(parser.data) != 0 || end != HPE_PAUSED)
         return -EBADMSG;
-    memcpy(digits, reply + 9, 3);
-    return parse_number(digits, 599, &status) ? -EBADMSG : (int)status;
-}
-
-/* Joins the chunks of a terminated body where it lies, and returns its new length. */
-static ssize_t join_chunks(char *body, size_t len)
-{
-    const char *at = body, *end = body + len;
-
-    for (size_t joined = 0;;) {
-        char *after = NULL;
-        unsigned long size = strtoul(at, &after, 16);
-        const char *data = after == at ? NULL : memmem(after, (size_t)(end - after), "\r\n", 2);
-
-        if (!data)
-            return -EBADMSG;
-        if (size == 0)
-            return (ssize_t)joined;
-        data += 2;
-        if (size > len || size + 2 > (size_t)(end - data))
-            return -EBADMSG;
-        memmove(body + joined, data, size);
-        joined += size;
-        at = data + size + 2;
-    }
-}
-
-static json_object *parse_body(const char *reply, size_t len)
-{
-    const char *gap = memmem(reply, len, "\r\n\r\n", 4);
-
-    if (!gap)
-        return NULL;
-    size_t head_len = (size_t)(gap - reply) + 4, body_len = len - head_len;
-    AUTO_FREE char *head = must(strndup(reply, head_len));
-
-    /* The engines send no chunks to an HTTP/1.0 client, but a proxy in front of one may. */
-    if (!strcasestr(head, "\r\nTransfer-Encoding: chunked\r\n"))
-        return json_parse(reply + head_len, body_len);
-    AUTO_FREE char *body = memcpy(xcalloc(body_len + 1, 1), reply + head_len, body_len);
-    ssize_t joined = join_chunks(body, body_len);
-
-    return joined < 0 ? NULL : json_parse(body, (size_t)joined);
+    *body = json_parse(text, text_len);
+    return parser.status_code;
 }
 
 int api_parse_reply(const char *reply, size_t len, json_object **body, struct error *error)
 {
-    int status = parse_status(reply, len);
-    AUTO_JSON json_object *parsed = status < 0 ? NULL : parse_body(reply, len);
+    AUTO_JSON json_object *parsed = NULL;
+    int status = parse_http(reply, len, &parsed);
     const char *message = json_get_text(parsed, "message");
 
     if (status < 0 || (status == 200 && !parsed))

@@ -22,11 +22,6 @@ void container_free(struct container *container)
     *container = CONTAINER_INIT;
 }
 
-bool container_id_at(const char *text)
-{
-    return strspn(text, "0123456789abcdef") == CONTAINER_ID_LEN;
-}
-
 /* Docker writes names with a leading slash. */
 const char *container_plain_name(const char *name)
 {

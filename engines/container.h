@@ -5,9 +5,8 @@
 
 #include "confine/hardening.h"
 #include "confine/holdings.h"
+#include "engines/stores.h"
 #include "protocol/spec.h"
-
-#define CONTAINER_ID_LEN 64
 
 struct container {
     char *socket;           /* its engine's */
@@ -25,8 +24,6 @@ struct container {
 void container_free(struct container *container);
 #define AUTO_CONTAINER AUTO(container_free)
 
-/* Whether the text starts with exactly one full id, as Docker and Podman make them. */
-bool container_id_at(const char *text);
 /* A name or id without its slash. NULL for what could not be part of a URL's path. */
 const char *container_plain_name(const char *name);
 /* Adds {"id", "name"} to an array. */

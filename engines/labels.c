@@ -36,10 +36,11 @@ void labels_describe(const struct container *container, struct spec *spec)
     describe(container->inspected, image, spec);
 }
 
-static bool describe_by_command(const struct adapter *adapter, const char *id, const char *home,
-                                struct spec *spec)
+static bool describe_by_command(const struct adapter *adapter, const char *id,
+                                const char *directory, struct spec *spec)
 {
-    AUTO_FREE char *store = home && adapter->inspect_by_command ? adapter_store_of(home) : NULL;
+    AUTO_FREE char *store =
+        directory && adapter->inspect_by_command ? adapter_store_of(directory) : NULL;
     AUTO_JSON json_object *inspected =
         store ? adapter->inspect_by_command(store, "container", id) : NULL;
 
@@ -56,7 +57,7 @@ static bool describe_by_command(const struct adapter *adapter, const char *id, c
     return true;
 }
 
-int labels_complete(const char *container_id, const char *home, uint64_t cgroup_id,
+int labels_complete(const char *container_id, const char *directory, uint64_t cgroup_id,
                     struct error *error)
 {
     AUTO_CONTAINER struct container container = CONTAINER_INIT;
@@ -64,7 +65,7 @@ int labels_complete(const char *container_id, const char *home, uint64_t cgroup_
     bool is_described = false;
 
     for (const struct adapter *const *adapter = adapters; *adapter && !is_described; adapter++)
-        is_described = describe_by_command(*adapter, container_id, home, &spec);
+        is_described = describe_by_command(*adapter, container_id, directory, &spec);
     int err = is_described ? 0 : engine_find(container_id, &container, error);
 
     if (err)

@@ -5,6 +5,6 @@
 
 /* Sets a spec's SPEC_LABELS. */
 void labels_describe(const struct container *container, struct spec *spec);
-/* Asks for those of a sandbox that lacks them, and tells the daemon. `home` may be NULL. */
-int labels_complete(const char *container_id, const char *home, uint64_t cgroup_id,
+/* Asks for those of a sandbox that lacks them, and tells the daemon. `directory` may be NULL. */
+int labels_complete(const char *container_id, const char *directory, uint64_t cgroup_id,
                     struct error *error);

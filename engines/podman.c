@@ -1,36 +1,17 @@
 /* Podman. */
 #include <glob.h>
+#include <libgen.h>
 #include <resolv.h>
 
 #include "base/file.h"
 #include "base/program.h"
-#include "base/resolv_conf.h"
 #include "engines/adapter.h"
 #include "engines/api.h"
-#include "engines/image.h"
 
 #define OWN_DOMAIN "dns.podman"
+#define USUAL_ROOT "/var/lib/containers/storage"
+#define STORAGE_CONFS "{/etc,/usr/share}/containers/storage.conf{,.d/*.conf}"
 #define DNS_TABLES "/run/containers/networks/aardvark-dns/*"
-
-/* Not `store`: the files that it mounts are under /run, and go with a reboot. */
-static char *home_of(const char *store, const char *bundle, const char *id)
-{
-    AUTO_FREE char *ending = xasprintf("/%s/userdata", id);
-
-    (void)store;
-    return text_ends_with(bundle, ending)
-               ? must(strndup(bundle, strlen(bundle) - strlen("/userdata")))
-               : NULL;
-}
-
-/* Buildah names a step after the directory that it made for it. */
-static bool is_build_step(const char *store, const char *bundle, const char *id)
-{
-    AUTO_FREE char *name = xasprintf("buildah-%s", basename(bundle));
-
-    (void)store;
-    return text_starts_with(id, "buildah-buildah") && strcmp(id, name) == 0;
-}
 
 /* The records of a store's containers; with an `id`, of that one alone. */
 static json_object *read_records(const char *store, const char *id)
@@ -68,66 +49,85 @@ static void list_stored(const char *store, const char *id, json_object *containe
 /* CRI-O's bundles look the same. But its records lie elsewhere, and name their pod. */
 static bool has_made(const char *store, const char *bundle, const char *id)
 {
-    AUTO_FREE char *home = home_of(store, bundle, id);
-    AUTO_FREE char *homes = home ? must(strndup(home, strlen(home) - strlen(id))) : NULL;
-    AUTO_JSON json_object *records = homes ? read_records(homes, id) : NULL;
+    AUTO_FREE char *own = stores_podmans_directory(store, bundle, id);
+    AUTO_FREE char *lasting = own ? must(strndup(own, strlen(own) - strlen(id))) : NULL;
+    AUTO_JSON json_object *records = lasting ? read_records(lasting, id) : NULL;
 
     return json_count(records) > 0 &&
            !strstr(json_get_text(json_at(records, 0), "metadata") ?: "", "\"pod-id\":");
 }
 
-/* They are in its database, which only Podman can read. */
-static void describe_stored_labels(const char *store, const char *id, struct spec *spec)
+/* Every path in Podman's configuration of storage. Its roots of further images are among them. */
+static void add_configured_paths(struct texts *paths)
 {
-    (void)store, (void)id;
-    spec->lacks_labels = true;
+    AUTO(globfree) glob_t files = {0};
+
+    (void)glob(STORAGE_CONFS, GLOB_BRACE, NULL, &files);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        AUTO_FREE char *text = NULL;
+
+        (void)file_read(files.gl_pathv[i], ENGINE_FILE_MAX, &text, NULL);
+        for (char *rest = text, *word; (word = strsep(&rest, "\"'"));)
+            if (word[0] == '/')
+                ARRAY_ADD(paths, xstrdup(word));
+    }
 }
 
+/* A store is ROOT/DRIVER-containers/. */
+static char *root_of(const char *store)
+{
+    AUTO_FREE char *copy = xstrdup(store);
+
+    return text_ends_with(store, "-containers/") ? xstrdup(dirname(copy)) : NULL;
+}
+
+/* Labels are in its database, which only Podman can read. */
 static json_object *inspect_by_command(const char *store, const char *kind, const char *id)
 {
-    AUTO_FREE char *program = text_ends_with(store, "-containers/") ? program_find("podman") : NULL;
-    AUTO_FREE char *root = xstrdup(store);
+    AUTO_FREE char *root = root_of(store);
+    AUTO_FREE char *program = root ? program_find("podman") : NULL;
     AUTO_FREE char *output = NULL;
 
     if (!program)
         return NULL;
-    root[strlen(root) - 1] = '\0';
-    *strrchr(root, '/') = '\0';
-    /* With --root, it forgets the storage options of its configuration. So that comes second. */
+    /* With --root, it forgets the storage options of its configuration. */
     char *usual[] = {program, (char *)kind, "inspect", "--", (char *)id, NULL};
     char *rooted[] = {program, "--root", root, (char *)kind, "inspect", "--", (char *)id, NULL};
 
-    if (program_output_quietly(usual, ENGINE_FILE_MAX, &output) &&
-        program_output_quietly(rooted, ENGINE_FILE_MAX, &output))
+    if (program_output_quietly(strcmp(root, USUAL_ROOT) ? rooted : usual, ENGINE_FILE_MAX, &output))
         return NULL;
     AUTO_JSON json_object *all = json_parse(output, strlen(output));
 
     return json_object_get(json_at(all, 0));
 }
 
-/* An image's configuration is stored under its digest, in base64. */
-static bool add_stored_image(const char *store, const char *bundle, const char *id,
-                             json_object *configs)
+/* An image's configuration is stored under its digest, in base64, so any root's copy will do. */
+static void name_stored_image(const char *store, const char *bundle UNUSED, const char *id,
+                              json_object *request)
 {
     AUTO_JSON json_object *records = read_records(store, id);
-    const char *image_id = json_get_text(json_at(records, 0), "image");
-    AUTO_FREE char *digest = xasprintf("sha256:%s", image_id ?: "");
+    const char *image_id = json_get_text(json_at(records, 0), "image") ?: "";
+    AUTO_FREE char *digest = xasprintf("sha256:%s", image_id);
+    AUTO_FREE char *own_root = root_of(store);
+    AUTO(texts_free) struct texts roots = {0};
     char name[2 * CONTAINER_ID_LEN];
 
-    (void)bundle;
-    if (!image_id || !*image_id) /* --rootfs */
-        return json_count(records) > 0;
-    if (!text_ends_with(store, "containers/") ||
+    json_set_flag(request, "is_imageless", !*image_id && json_count(records) > 0); /* --rootfs */
+    if (!*image_id || !own_root ||
         b64_ntop((const unsigned char *)digest, strlen(digest), name, sizeof(name)) < 0)
-        return false;
-    AUTO_FREE char *path = xasprintf(
-        "%.*simages/%s/=%s", (int)(strlen(store) - strlen("containers/")), store, image_id, name);
-    /* It may be in another store, which only Podman's configuration names. */
-    AUTO_JSON json_object *image = access(path, F_OK) == 0
-                                       ? image_read_file(path)
-                                       : inspect_by_command(store, "image", image_id);
+        return;
+    const char *driver = store + strlen(own_root);
 
-    return image_add_config(configs, image);
+    ARRAY_ADD(&roots, TAKE(own_root));
+    add_configured_paths(&roots);
+    ARRAY_EACH (root, &roots) {
+        AUTO_FREE char *path =
+            xasprintf("%s%.*simages/%s/=%s", *root, (int)(strlen(driver) - strlen("containers/")),
+                      driver, image_id, name);
+
+        if (!json_get_text(request, "image") && access(path, F_OK) == 0)
+            json_set_text(request, "image", path);
+    }
 }
 
 /*
@@ -157,36 +157,40 @@ static void add_forwarded_servers(const char *id, char **servers)
     }
 }
 
-static bool is_on_a_bridge_of_ours(const char *text)
+static bool is_own_private_address(const char *text, struct bridges *bridges)
 {
-    struct sockaddr_storage address;
     struct endpoint endpoint;
 
     if (endpoint_parse(text, 0, &endpoint) || addr_guard(&endpoint.addr) != GUARD_PRIVATE)
         return false;
-    socklen_t len = endpoint_to_sockaddr(&endpoint, &address);
-    AUTO_FD int probe = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    enum bridge_place place = bridge_place_of(bridges, &endpoint.addr);
 
-    return bind(probe, (struct sockaddr *)&address, len) == 0;
+    return place == BRIDGE_GATEWAY || place == BRIDGE_BESIDE;
 }
 
-/* Podman writes the file anew at each start, and names its own server first. */
-static void describe_stored_dns(const char *store, const char *owner, const char *path, bool is_own,
+/* Podman writes the file anew at each start. */
+static char *read_resolv_conf(const char *path, bool is_fresh)
+{
+    char *text = NULL;
+
+    return is_fresh && file_read(path, RESOLV_CONF_BYTES_MAX, &text, NULL) ? xstrdup("") : text;
+}
+
+/* It names its own server first. */
+static void describe_stored_dns(const char *store UNUSED, const char *owner,
+                                const struct resolv_conf *conf, struct bridges *bridges,
                                 struct spec *spec)
 {
-    AUTO(resolv_conf_free) struct resolv_conf conf = resolv_conf_read(path);
-    AUTO_FREE char *first = must(strndup(conf.nameservers, strcspn(conf.nameservers, " ")));
-
-    (void)store;
-    if (!is_own)
+    if (!conf)
         return;
-    bool has_dns = is_on_a_bridge_of_ours(first);
+    AUTO_FREE char *first = must(strndup(conf->nameservers, strcspn(conf->nameservers, " ")));
+    bool has_dns = is_own_private_address(first, bridges);
 
     spec_set(&spec->engine_dns, has_dns ? first : NULL);
-    spec_set(&spec->nameservers, conf.nameservers + (has_dns ? strlen(first) : 0));
+    spec_set(&spec->nameservers, conf->nameservers + (has_dns ? strlen(first) : 0));
     if (has_dns)
         add_forwarded_servers(owner, &spec->nameservers);
-    spec_set(&spec->search, conf.search);
+    spec_set(&spec->search, conf->search);
     spec_set(&spec->own_domain, has_dns ? OWN_DOMAIN : NULL);
 }
 
@@ -225,13 +229,11 @@ const struct adapter adapter_podman = {
     .name = "podman",
     .socket = "/run/podman/podman.sock",
     .files_in = "/userdata/",
-    .drops_late_output = true,
-    .is_build_step = is_build_step,
-    .home_of = home_of,
+    .directory_of = stores_podmans_directory,
     .has_made = has_made,
-    .add_stored_image = add_stored_image,
+    .name_stored_image = name_stored_image,
     .list_stored = list_stored,
-    .describe_stored_labels = describe_stored_labels,
+    .read_resolv_conf = read_resolv_conf,
     .inspect_by_command = inspect_by_command,
     .describe_stored_dns = describe_stored_dns,
     .describe_dns = describe_dns,

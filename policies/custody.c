@@ -11,25 +11,7 @@
 #include "base/trail.h"
 #include "protocol/secrets.h"
 
-#define WRITABLE_MARK "trusted.postern.writable"
-#define VOUCHED_MARK "trusted.postern.vouched" /* the digest of what the operator has read */
-/*
- * A file in doubt gets this time of change, which `touch` undoes. Unlike an attribute, that takes
- * no room, which the file's writer could have used up.
- */
-#define DOUBTED_TIME 20000000
 #define VOUCHED_BYTES_MAX (32U << 20)
-
-/* Not every file system takes the mark. The runtime also judges each container's own mounts. */
-void custody_note_writable(const struct bind *bind)
-{
-    struct stat status;
-
-    /* An engine may save a container's root as an image, the mark included. */
-    if (bind->is_writable && strcmp(bind->destination, "/") != 0 &&
-        stat(bind->source, &status) == 0 && S_ISDIR(status.st_mode))
-        (void)setxattr(bind->source, WRITABLE_MARK, "", 0, XATTR_CREATE);
-}
 
 /* A command under `run` writes as a user, so a user's link may lead only to that user's files. */
 static bool may_be_sandboxs(const char *link)
@@ -40,9 +22,12 @@ static bool may_be_sandboxs(const char *link)
     if (lstat(link, &own) < 0 ||
         (own.st_uid != 0 && stat(link, &target) == 0 && target.st_uid != own.st_uid))
         return true;
-    while (strcmp(directory, "/") != 0)
-        if (getxattr(dirname(directory), WRITABLE_MARK, NULL, 0) >= 0)
+    while (strcmp(directory, "/") != 0) {
+        AUTO_FREE char *mark = mark_reader(dirname(directory), MARK_WRITABLE);
+
+        if (mark)
             return true;
+    }
     return false;
 }
 
@@ -80,7 +65,7 @@ static int open_found(const struct source *source, const char *real)
     return fd < 0 ? -errno : fd;
 }
 
-int custody_find(const struct source *source, struct error *why)
+int custody_find(const struct source *source, bool is_privileged, struct error *why)
 {
     AUTO(texts_free) struct texts steps = {0};
     AUTO(texts_free) struct texts links = {0};
@@ -89,7 +74,7 @@ int custody_find(const struct source *source, struct error *why)
     struct stat status;
 
     ARRAY_EACH (link, &links)
-        if (geteuid() == 0 && may_be_sandboxs(*link))
+        if (is_privileged && may_be_sandboxs(*link))
             return fail(why, -EPERM, CUSTODY_LINK_TEXT, *link);
     AUTO_FD int file = err ?: open_found(source, steps.at[steps.count - 1]);
 
@@ -104,51 +89,38 @@ int custody_find(const struct source *source, struct error *why)
     return take_fd(&file);
 }
 
-/* With its time of birth, since a file system gives a freed number to the next file. */
-char *custody_identity(const char *path)
+/* Returns the file, if it is one that can be read as a policy. */
+static int digest_of(const struct source *source, char digest[SHA256_DIGEST_STRING_LENGTH])
 {
-    struct statx status = {0};
-
-    if (statx(AT_FDCWD, path, 0, STATX_INO | STATX_BTIME, &status) < 0)
-        return NULL;
-    return xasprintf("%llu %lld.%u", (unsigned long long)status.stx_ino,
-                     (long long)status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
-}
-
-bool custody_is_pinned(const struct source *source)
-{
-    AUTO_FREE char *now = source->pin && source->file ? custody_identity(source->file) : NULL;
-
-    return now && strcmp(now, source->pin) == 0;
-}
-
-static void set_mark(const struct source *source, bool is_vouched)
-{
-    AUTO_FD int file = custody_find(source, &(struct error){""});
+    AUTO_FD int file = custody_find(source, true, &(struct error){""});
     AUTO_FREE char *opened = xasprintf("/proc/self/fd/%d", file);
     AUTO_FREE char *text = NULL;
-    char digest[SHA256_DIGEST_STRING_LENGTH] = "?", vouched[sizeof(digest)] = "";
     struct stat status;
     size_t len = 0;
 
     if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode))
-        return;
+        return -EMEDIUMTYPE;
     if (file_read(opened, VOUCHED_BYTES_MAX, &text, &len) == 0)
         SHA256Data((const uint8_t *)text, len, digest);
-    (void)getxattr(opened, VOUCHED_MARK, vouched, sizeof(vouched) - 1);
-    if (is_vouched)
-        (void)setxattr(opened, VOUCHED_MARK, digest, strlen(digest), 0);
-    else if (strcmp(vouched, digest) != 0)
-        (void)utimensat(AT_FDCWD, opened, (struct timespec[]){{0, UTIME_OMIT}, {DOUBTED_TIME, 0}},
-                        0);
+    return take_fd(&file);
 }
 
 void custody_vouch(const struct source *source)
 {
-    set_mark(source, true);
+    char digest[SHA256_DIGEST_STRING_LENGTH] = "?";
+    AUTO_FD int file = digest_of(source, digest);
+    AUTO_FREE char *opened = xasprintf("/proc/self/fd/%d", file);
+
+    if (file >= 0)
+        (void)setxattr(opened, mark_names[MARK_VOUCHED], digest, strlen(digest), 0);
 }
 
-void custody_doubt(const struct source *source)
+char *custody_find_unvouched(const struct source *source)
 {
-    set_mark(source, false);
+    char digest[SHA256_DIGEST_STRING_LENGTH] = "?";
+    AUTO_FD int file = digest_of(source, digest);
+    AUTO_FREE char *opened = xasprintf("/proc/self/fd/%d", file);
+    AUTO_FREE char *vouched = file < 0 ? NULL : mark_reader(opened, MARK_VOUCHED);
+
+    return file < 0 || strcmp(vouched ?: "", digest) == 0 ? NULL : realpath(opened, NULL);
 }

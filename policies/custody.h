@@ -7,21 +7,17 @@
  */
 #pragma once
 
-#include "protocol/spec.h"
+#include "protocol/custody_marks.h"
 
 #define CUSTODY_LINK_TEXT                                                                          \
     "%s is a link that a sandbox could have written; give the policy's real path"
 
-/* Notes that a container is given this mount, if that is a directory to write in. */
-void custody_note_writable(const struct bind *bind);
-/* An O_PATH descriptor of the source's file. -EPERM, with the cause, if it must not be read. */
-int custody_find(const struct source *source, struct error *why);
-
-/* What stands for a file as long as no other takes its place, or NULL. The caller frees it. */
-char *custody_identity(const char *path);
-/* Whether the source's file is still the one that the runtime made read-only. */
-bool custody_is_pinned(const struct source *source);
+/*
+ * An O_PATH descriptor of the source's file. -EPERM, with the cause, if it must not be read. Links
+ * are a danger only to a reader who `is_privileged`.
+ */
+int custody_find(const struct source *source, bool is_privileged, struct error *why);
 /* Notes that the operator has read the source's file as it is now. */
 void custody_vouch(const struct source *source);
-/* Keeps it from being read until it changes again, unless the operator has vouched for it. */
-void custody_doubt(const struct source *source);
+/* The file's real path; NULL if the operator has vouched for it, or it cannot be read anyway. */
+char *custody_find_unvouched(const struct source *source);

@@ -39,22 +39,7 @@ static int add_directory(struct texts *files, const char *directory, struct erro
     return 0;
 }
 
-static int add_daemons(struct texts *files, struct error *error)
-{
-    AUTO_JSON json_object *request = control_request("config");
-    AUTO_JSON json_object *reply = NULL;
-    int err = control_call(request, -1, &reply, error);
-
-    add(files, json_get_text(reply, "config_file"));
-    add(files, json_get_text(reply, "ceiling"));
-    add(files, json_get_text(reply, "build_file"));
-    add(files, json_get_text(reply, "broker_ca_file"));
-    return err && control_daemon_runs()
-               ? err
-               : add_directory(files, json_get_text(reply, "namespace_ceilings"), error);
-}
-
-int policy_files_list(struct texts *files, struct error *error)
+int policy_files_list_with(struct texts *files, json_object *daemons, struct error *error)
 {
     AUTO(config_free) struct config config;
 
@@ -69,5 +54,20 @@ int policy_files_list(struct texts *files, struct error *error)
     add(files, PATH_BUILDKIT);
     add(files, PATH_STATE);
     add(files, PATH_LIB);
-    return err ?: add_directory(files, PATH_POLICIES, error) ?: add_directory(files, config.namespace_ceilings, error) ?: add_daemons(files, error);
+    add(files, json_get_text(daemons, "config_file"));
+    add(files, json_get_text(daemons, "ceiling"));
+    add(files, json_get_text(daemons, "build_file"));
+    add(files, json_get_text(daemons, "broker_ca_file"));
+    return err ?: add_directory(files, PATH_POLICIES, error) ?: add_directory(files, config.namespace_ceilings, error) ?: add_directory(files, json_get_text(daemons, "namespace_ceilings"), error);
+}
+
+int policy_files_list(struct texts *files, struct error *error)
+{
+    AUTO_JSON json_object *request = control_request("config");
+    AUTO_JSON json_object *reply = NULL;
+    int unanswered = control_call(request, -1, &reply, error);
+
+    return policy_files_list_with(files, reply, error)
+               ?: unanswered && control_daemon_runs() ? unanswered
+                                                      : 0;
 }

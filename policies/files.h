@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/array.h"
+#include "base/json.h"
 #include "base/paths.h"
 
 /* What `postern setup` writes for engines to run. */
@@ -15,3 +16,5 @@
  * are added. After a failure the list is not whole.
  */
 int policy_files_list(struct texts *files, struct error *error);
+/* The same, for a caller who has the daemon's reply to "config". */
+int policy_files_list_with(struct texts *files, json_object *daemons, struct error *error);

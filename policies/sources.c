@@ -3,16 +3,10 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "base/paths.h"
 #include "policies/custody.h"
-#include "policies/decode.h"
-#include "policies/tokens.h"
-#include "protocol/control.h"
+#include "policies/source_texts.h"
+#include "protocol/compiler_ask.h"
 #include "protocol/secrets.h"
-
-/* A request holds the sources and their normal form, both grown by JSON's escapes. */
-#define SOURCES_BYTES_MAX (CONTROL_MESSAGE_MAX / 4)
-#define SOURCES_ENTRIES_MAX (1U << 20)
 
 void sources_add_text(struct sources *sources, const char *origin, const char *text)
 {
@@ -24,89 +18,116 @@ void sources_add_file(struct sources *sources, const char *path)
     ARRAY_ADD(sources, (struct source){.file = file_absolute(path)});
 }
 
-/* A stream cannot be read again, so its source becomes its entries, as they were typed. */
-static void keep_entries(struct source *source, const char *bytes, size_t len)
+static void add_text(json_object *fetched, const char *text, size_t len)
 {
-    AUTO_FREE char *decoded = decode_utf16(bytes, len, &len);
-    char *end = source->text = xcalloc(len + 2, 1);
-    struct tokens tokens;
-
-    source->origin = TAKE(source->file);
-    tokens_start(&tokens, decoded ? decoded : bytes, len);
-    for (struct token token; tokens_next(&tokens, &token); *end++ = ',')
-        end = mempcpy(end, token.text, token.len);
+    if (handle_find(text))
+        json_set_text(fetched, "refusal", "it holds a secret's handle, and so is no policy");
+    else
+        json_set(fetched, "text", must(json_object_new_string_len(text, (int)len)));
 }
 
-/* It quotes nothing of the source. */
-static void refuse(struct policy_reader *reader, const char *origin, const char *why)
-{
-    AUTO_FREE char *line = xasprintf("%s: %s", origin, why);
-    AUTO_FREE char *shown = text_show(line, strlen(line));
-
-    text_append(&reader->errors, shown);
-    text_append(&reader->errors, "\n");
-    reader->error_count++;
-}
-
-static int read_text(struct policy_reader *reader, struct policy *policy, const char *origin,
-                     const char *text, size_t len)
-{
-    if (!handle_find(text))
-        return policy_read_text(reader, policy, origin, text, len);
-    refuse(reader, origin, "it holds a secret's handle, and so is no policy");
-    return -EINVAL;
-}
-
-static void read_file(struct policy_reader *reader, struct policy *policy, struct source *source,
-                      bool is_again)
+static void add_file(json_object *fetched, const struct source *source, const struct fetching *how)
 {
     const char *path = source->file ? source->file : "";
     struct error why = {""};
-    AUTO_FD int file = custody_find(source, &why);
+    AUTO_FD int file = custody_find(source, how->is_privileged, &why);
     AUTO_FREE char *opened = xasprintf("/proc/self/fd/%d", file);
     bool is_stream = !source->within && file_is_stream(path);
     AUTO_FREE char *text = NULL;
     struct stat status;
     size_t len = 0;
-    int err = file < 0 ? file : is_stream && is_again ? -ESPIPE : 0;
+    int err = file < 0 ? file : is_stream && how->is_again ? -ESPIPE : 0;
 
     /* A volume may hold a device, and opening one can be an act in itself. */
     if (!err && source->within && (fstat(file, &status) < 0 || !S_ISREG(status.st_mode)))
         err = -EMEDIUMTYPE;
     if (!err)
-        err = (is_stream ? file_read_stream : file_read)(opened, reader->max_bytes, &text, &len);
+        err = (is_stream ? file_read_stream : file_read)(opened, SOURCES_BYTES_MAX, &text, &len);
+    json_set_text(fetched, "origin", path);
+    json_set_flag(fetched, "stream", is_stream);
     if (why.text[0])
-        refuse(reader, path, why.text);
+        json_set_text(fetched, "refusal", why.text);
     else if (err)
-        policy_read_failed(reader, path, err);
-    else if (read_text(reader, policy, path, text, len) == 0 && is_stream)
-        keep_entries(source, text, len);
+        json_set_int(fetched, "errno", -err);
+    else
+        add_text(fetched, text, len);
 }
 
-int sources_read(struct spec *spec, bool is_again, char **errors)
+json_object *sources_fetch(const struct sources *sources, const struct fetching *how)
 {
-    AUTO_POLICY struct policy policy = {0};
-    AUTO(policy_reader_free)
-    struct policy_reader reader = {
-        .max_entries = SOURCES_ENTRIES_MAX,
-        .max_bytes = SOURCES_BYTES_MAX,
-        .include_dir = PATH_POLICIES,
-    };
+    json_object *request = compiler_request("read-sources");
+    json_object *all = json_set(request, "sources", json_new_array());
 
-    ARRAY_EACH (source, &spec->sources) {
+    ARRAY_EACH (source, sources) {
+        json_object *fetched = json_push(all, json_new());
+
+        json_set_text(fetched, "origin", source->origin);
         if (source->origin && source->text)
-            read_text(&reader, &policy, source->origin, source->text, strlen(source->text));
+            add_text(fetched, source->text, strlen(source->text));
         else
-            read_file(&reader, &policy, source, is_again);
+            add_file(fetched, source, how);
     }
-    if (reader.error_count) {
-        *errors = TAKE(reader.errors);
+    return request;
+}
+
+/* Printable lines, each with its end: these go to terminals and logs. */
+static bool are_lines(const char *text)
+{
+    for (const char *c = text; *c; c++)
+        if (*c != '\n' && (*c < ' ' || *c > '~'))
+            return false;
+    return !*text || text_ends_with(text, "\n");
+}
+
+static bool is_sound(json_object *request, json_object *result)
+{
+    json_object *sources = json_get(request, "sources", json_type_array);
+    json_object *entries = json_get(result, "entries", json_type_array);
+    const char *policy = json_get_text(result, "policy");
+    int64_t bytes = json_get_int(result, "bytes", -1);
+
+    /* A source that could not be fetched may have held a denial. */
+    for (size_t i = 0; i < json_count(sources); i++)
+        if (!json_get(json_at(sources, i), "text", json_type_string) ||
+            json_get_flag(json_at(sources, i), "stream") != !!json_text(json_at(entries, i)))
+            return false;
+    return policy && are_lines(policy) && are_lines(json_get_text(result, "warnings") ?: "") &&
+           bytes >= 0 && bytes <= SOURCES_BYTES_MAX;
+}
+
+int sources_take(struct spec *spec, json_object *request, json_object *result, char **errors)
+{
+    const char *faults = json_get_text(result, "errors");
+
+    if (faults || !is_sound(request, result)) {
+        *errors =
+            xstrdup(faults && *faults && are_lines(faults) ? faults : COMPILER_MALFORMED "\n");
         return -EINVAL;
     }
-    policy_seal(&policy);
-    spec_set(&spec->warnings, reader.warnings);
-    free(spec->policy);
-    spec->policy = policy_format(&policy);
-    spec->policy_bytes = policy.source_bytes;
+    for (size_t i = 0; i < spec->sources.count; i++) {
+        const char *entries = json_text(json_at(json_get(result, "entries", json_type_array), i));
+
+        if (entries) {
+            spec_set(&spec->sources.at[i].text, entries);
+            spec_set(&spec->sources.at[i].origin, spec->sources.at[i].file);
+            spec_set(&spec->sources.at[i].file, NULL);
+        }
+    }
+    spec_set(&spec->warnings, json_get_text(result, "warnings"));
+    spec_set(&spec->policy, json_get_text(result, "policy"));
+    spec->policy_bytes = (uint64_t)json_get_int(result, "bytes", 0);
     return 0;
+}
+
+int sources_compile(struct spec *spec, bool is_again, char **errors)
+{
+    AUTO_JSON json_object *request = sources_fetch(
+        &spec->sources, &(struct fetching){.is_again = is_again, .is_privileged = true});
+    AUTO_JSON json_object *result = NULL;
+    struct error error;
+
+    if (compiler_ask(request, &result, &error) == 0)
+        return sources_take(spec, request, result, errors);
+    *errors = xasprintf("%s\n", error.text);
+    return -EINVAL;
 }

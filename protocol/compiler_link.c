@@ -44,9 +44,15 @@ static bool is_include(const char *path)
            !strchr(path + strlen(PATH_POLICIES "/"), '/');
 }
 
+static bool is_in_directory(const char *directory, const char *path)
+{
+    return directory && text_starts_with(path, directory) && !strchr(path + strlen(directory), '.');
+}
+
 static int give_file(const struct compiler_call *call, const char *path)
 {
-    bool is_allowed = is_include(path) || json_lists(call->request, "files", path);
+    bool is_allowed = is_include(path) || json_lists(call->request, "files", path) ||
+                      is_in_directory(json_get_text(call->request, "directory"), path);
     AUTO_FD int fd = is_allowed ? file_open(AT_FDCWD, path) : -EACCES;
 
     return message_send(call->link, &(int){fd < 0 ? -fd : 0}, sizeof(int), &fd, fd >= 0) < 0

@@ -24,8 +24,8 @@ enum compiler_packet {
 };
 
 /*
- * Root's side. The compiler may open the paths in the request's array "files", and the includes in
- * PATH_POLICIES.
+ * Root's side. The compiler may open the paths in the request's array "files", those below its
+ * "directory", and the includes in PATH_POLICIES.
  */
 struct compiler_call {
     int link;

@@ -2,8 +2,6 @@
 
 #include <getopt.h>
 
-#include "confine/capabilities.h"
-
 enum {
     OPERAND = 1,
     OTHER = 256,
@@ -48,8 +46,6 @@ static int take_option(int option, const char *word, struct arguments *arguments
 {
     if (option == '?' || option == ':')
         return fail(error, -EINVAL, "unknown or incomplete option '%s'", word);
-    if (option == 'c' && !capability_parse(optarg))
-        return fail(error, -EINVAL, "unknown capability '%s'", optarg);
     if (option == LOG)
         arguments->log = optarg;
     else if (option == LOG_FORMAT)
@@ -59,7 +55,7 @@ static int take_option(int option, const char *word, struct arguments *arguments
     else if (option == 'p')
         arguments->process = optarg;
     else if (option == 'c')
-        arguments->capabilities |= capability_parse(optarg);
+        ARRAY_ADD(&arguments->capabilities, xstrdup(optarg));
     else if (option == OPERAND)
         arguments->id = optarg;
     return 0;

@@ -1,7 +1,7 @@
 /* The command line of runc and crun, as far as postern-runc must understand it. */
 #pragma once
 
-#include "base/util.h"
+#include "base/array.h"
 
 enum runtime_action {
     RUNTIME_PASS,   /* starts no process */
@@ -15,11 +15,11 @@ struct arguments {
     enum runtime_action action;
     const char *log; /* set even if a later argument is refused */
     bool log_is_json;
-    bool waits_for_start;         /* `create`, and not `run` */
-    bool is_for_crun, shows_info; /* not from the command line */
+    bool waits_for_start; /* `create`, and not `run` */
+    bool is_for_crun;     /* not from the command line */
     const char *bundle, *id;
-    const char *process;   /* exec --process */
-    uint64_t capabilities; /* exec --cap */
+    const char *process;       /* exec --process */
+    struct texts capabilities; /* exec --cap */
 };
 
 /* Refuses what it does not know, since that might start a process that nobody has looked at. */

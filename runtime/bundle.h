@@ -8,8 +8,6 @@
 #include "runtime/arguments.h"
 
 /* The first step. It changes the working directory to the bundle. */
-int bundle_prepare(const struct arguments *arguments, uint64_t permitted, struct error *error);
-/* The second, with the container's state on standard input. */
-int bundle_run_hook(struct error *error);
-/* Rewrites the file of `exec --process`. */
-int bundle_prepare_exec(const struct arguments *arguments, uint64_t permitted, struct error *error);
+int bundle_prepare(const struct arguments *arguments, struct error *error);
+/* Judges an `exec`, and rewrites the file of its --process. */
+int bundle_prepare_exec(const struct arguments *arguments, struct error *error);

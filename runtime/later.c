@@ -10,21 +10,22 @@
 
 #include "base/cgroup.h"
 #include "base/file.h"
-#include "engines/labels.h"
+#include "engines/request.h"
+#include "engines/stores.h"
 #include "protocol/control.h"
-#include "runtime/origin.h"
-#include "runtime/request.h"
 #include "runtime/start.h"
 
-#define LABELS_WAIT_S 60
-
-static void report(const struct spec *spec)
+/* `postern` says what a build step was refused, or asks the engine for a container's labels. */
+static _Noreturn void become_postern(const struct spec *spec)
 {
     AUTO_FREE char *program = NULL;
     AUTO_FREE char *id = xasprintf("%" PRIu64, spec->cgroup_id);
 
-    if (file_find_program("postern", &program) == 0)
+    if (file_find_program("postern", &program) == 0 && spec->kind->is_build)
         execl(program, "postern", "report-step", spec->name, id, NULL);
+    else if (program)
+        execl(program, "postern", "fetch-labels", "--", spec->container_id, id, spec->home, NULL);
+    _exit(STATUS_FAILED);
 }
 
 static bool outlive(int runtime, bool keeps_output)
@@ -40,57 +41,35 @@ static bool outlive(int runtime, bool keeps_output)
     return true;
 }
 
-static void follow_up(const char *bundle, bool is_build, int runtime)
+void later_arrange(const struct bundle *bundle)
 {
-    AUTO_SPEC struct spec spec = {0};
-    struct error ignored;
-
-    if (!outlive(runtime, is_build) || request_load(bundle, &spec, &ignored) || !spec.cgroup_id)
-        return;
-    if (is_build) {
-        say_lines("warning: ", spec.warnings);
-        report(&spec);
-        return;
-    }
-    alarm(LABELS_WAIT_S);
-    (void)labels_complete(spec.container_id, spec.home, spec.cgroup_id, &ignored);
-}
-
-void later_arrange(json_object *config, const char *bundle, const struct spec *spec)
-{
-    bool has_work = spec->kind->is_build
-                        ? !origin_drops_late_output(config, spec->container_id, bundle)
-                        : spec->lacks_labels;
+    bool is_build = bundle->spec.kind->is_build;
+    bool has_work =
+        is_build ? !stores_is_buildahs_step(bundle->path, bundle->id) : bundle->spec.lacks_labels;
     AUTO_FD int self = has_work ? (int)syscall(SYS_pidfd_open, getpid(), 0) : -1;
+    struct spec attached = {0};
 
-    if (self >= 0 && fork() == 0) {
-        follow_up(bundle, spec->kind->is_build, self);
+    if (self < 0 || fork() != 0)
+        return;
+    if (!outlive(self, is_build) || request_load(bundle->path, &attached, &(struct error){""}) ||
+        !attached.cgroup_id)
         _exit(STATUS_OK);
-    }
+    if (is_build)
+        say_lines("warning: ", attached.warnings);
+    become_postern(&attached);
 }
 
-void later_report_at_delete(const char *id)
+void later_report_at_delete(const struct bundle *bundle)
 {
-    AUTO_FREE char *bundle = start_bundle_of(id);
-    AUTO_JSON json_object *config = NULL;
-    AUTO_SPEC struct spec spec = {0};
-    struct error ignored;
-
-    if (!bundle || request_load(bundle, &spec, &ignored) || !spec.kind || !spec.kind->is_build ||
-        !spec.cgroup_id || request_load_config(bundle, &config, &ignored) ||
-        !origin_drops_late_output(config, id, bundle))
+    if (!bundle->spec.kind || !bundle->spec.cgroup_id ||
+        !stores_is_buildahs_step(bundle->path, bundle->id))
         return;
-    AUTO_FD int cgroup = cgroup_open_by_id(spec.cgroup_id);
-
+    AUTO_FD int cgroup = cgroup_open_by_id(bundle->spec.cgroup_id);
     /* The report waits for the step's end, which this `delete` may be meant to bring about. */
-    if (cgroup >= 0 && cgroup_is_populated(cgroup))
-        return;
-    pid_t child = fork();
+    pid_t child = cgroup >= 0 && cgroup_is_populated(cgroup) ? -1 : fork();
 
-    if (child == 0) {
-        report(&spec);
-        _exit(STATUS_FAILED);
-    }
+    if (child == 0)
+        become_postern(&bundle->spec);
     if (child > 0)
         waitpid(child, NULL, 0);
 }

@@ -4,14 +4,14 @@
 
 #include "base/config.h"
 #include "base/file.h"
-#include "base/program.h"
-#include "confine/capabilities.h"
+#include "engines/oci.h"
+#include "engines/request.h"
 #include "engines/wrapped.h"
 #include "protocol/secrets.h"
 #include "runtime/arguments.h"
 #include "runtime/bundle.h"
+#include "runtime/hook.h"
 #include "runtime/later.h"
-#include "runtime/oci_rewrite.h"
 #include "runtime/start.h"
 #include "runtime/triage.h"
 
@@ -42,34 +42,37 @@ static bool is_rootless(void)
                               !strstr(map, "4294967295"));
 }
 
-static int prepare_create(const struct arguments *arguments, uint64_t permitted,
-                          struct error *error)
+static int prepare_create(const struct arguments *arguments, struct error *error)
 {
     AUTO_FD int before = open(".", O_PATH | O_CLOEXEC);
 
     if (is_rootless())
         return fail(error, -EPERM,
                     "a rootless engine cannot be confined; use one that runs as root");
-    int err = bundle_prepare(arguments, permitted, error);
+    int err = bundle_prepare(arguments, error);
 
     if (!err && fchdir(before) < 0)
         return fail_errno(error, -errno, "cannot return to the working directory");
     return err;
 }
 
-static int prepare_exec(const struct arguments *arguments, char **argv, uint64_t permitted,
-                        struct error *error)
+static int prepare_exec(const struct arguments *arguments, char **argv, struct error *error)
 {
     for (; *argv; argv++)
         if (handle_find(*argv))
             return fail(error, -EPERM,
                         "a secret's handle can be given to `exec` only in --process");
-    if (arguments->capabilities & CAPABILITIES_BYPASSING)
-        return fail(error, -EPERM, "CAP_NET_RAW and CAP_NET_ADMIN get past the policy");
-    int err = oci_check_capabilities(arguments->capabilities, permitted, error);
+    return bundle_prepare_exec(arguments, error);
+}
 
-    /* Without a file, runc copies the container's first process, which is rewritten already. */
-    return err || !arguments->process ? err : bundle_prepare_exec(arguments, permitted, error);
+static void prepare_delete(const char *id)
+{
+    AUTO(bundle_free) struct bundle bundle = {.id = id, .path = start_bundle_of(id)};
+
+    if (bundle.path && request_load(bundle.path, &bundle.spec, &(struct error){""}))
+        spec_free(&bundle.spec);
+    later_report_at_delete(&bundle);
+    start_end(&bundle);
 }
 
 /* `runtime` is where the one that is `configured` was found. */
@@ -97,7 +100,6 @@ static int check_runtimes(const char *runtime, const char *configured, struct er
 static int wrap(struct arguments *arguments, const char *earlier, char **words, struct error *error)
 {
     AUTO(config_free) struct config config;
-    uint64_t permitted = 0;
 
     config_init(&config);
     int err = config_read(&config, NULL, error);
@@ -105,23 +107,17 @@ static int wrap(struct arguments *arguments, const char *earlier, char **words, 
     AUTO_FREE char *runtime = wrapped_find(earlier ?: config.runtime);
 
     arguments->is_for_crun = runtime && text_starts_with(basename(runtime), "crun");
-    arguments->shows_info = !config_says(config.info, "off");
-    if (!err)
-        err = capabilities_parse(config.permit_capabilities, &permitted, error);
-    if (arguments->action == RUNTIME_DELETE) {
-        later_report_at_delete(arguments->id);
-        start_end(arguments->id);
-    }
+    if (arguments->action == RUNTIME_DELETE)
+        prepare_delete(arguments->id);
     /* A mistake in the configuration must not keep a container from being stopped. */
     if (arguments->action == RUNTIME_PASS || arguments->action == RUNTIME_DELETE)
         err = 0;
     else if (arguments->action == RUNTIME_START)
         err = start_prepare(arguments->id, error);
     else if (!err && arguments->action == RUNTIME_CREATE)
-        err = check_runtimes(runtime, config.runtime, error)
-                  ?: prepare_create(arguments, permitted, error);
+        err = check_runtimes(runtime, config.runtime, error) ?: prepare_create(arguments, error);
     else if (!err)
-        err = prepare_exec(arguments, words, permitted, error);
+        err = prepare_exec(arguments, words, error);
     return err ?: become(runtime, earlier ?: config.runtime, words, error);
 }
 
@@ -152,7 +148,7 @@ int main(int argc, char **argv)
     struct error error;
 
     if (argc == 2 && strcmp(argv[1], OCI_HOOK_ARGUMENT) == 0)
-        return bundle_run_hook(&error) ? report(&arguments, &error) : STATUS_OK;
+        return hook_run(&error) ? report(&arguments, &error) : STATUS_OK;
     if (argc > 2 && strcmp(argv[1], WRAPPED_ELSE) == 0)
         act_as_default(argv + 2, &arguments, &error);
     else if (arguments_parse(argc, argv, &arguments, &error) == 0)

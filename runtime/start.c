@@ -1,14 +1,18 @@
 #include "runtime/start.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 
+#include "base/cgroup.h"
 #include "base/file.h"
 #include "base/paths.h"
-#include "protocol/control.h"
-#include "runtime/origin.h"
-#include "runtime/pin.h"
-#include "runtime/request.h"
+#include "engines/request.h"
+#include "engines/stores.h"
+#include "protocol/custody_marks.h"
+#include "runtime/accept.h"
+#include "runtime/inspection.h"
 
 static char *link_of(const char *directory, const char *id)
 {
@@ -62,46 +66,59 @@ char *start_bundle_of(const char *id)
     return realpath(link, NULL);
 }
 
-static int tell_daemon(const char *bundle, const struct spec *spec, struct error *error)
+static int first_pid(pid_t pid, void *context UNUSED)
 {
-    AUTO_JSON json_object *request = control_request_for("network", spec);
-    int err = control_start_daemon(error) ?: control_call(request, -1, NULL, error);
-
-    /* An older daemon, which runs until it is restarted, goes by what it was told at first. */
-    return err == -EPROTO ? 0 : err ?: request_save(bundle, spec, error);
+    return pid;
 }
 
 int start_prepare(const char *id, struct error *error)
 {
     AUTO_FREE char *link = link_of(PATH_CREATED, id);
-    AUTO_FREE char *bundle = realpath(link, NULL);
-    AUTO_JSON json_object *config = NULL;
-    AUTO_SPEC struct spec spec = {0};
-    int err;
+    AUTO(bundle_free) struct bundle bundle = {.id = id, .path = realpath(link, NULL)};
+    AUTO_JSON json_object *request = json_new();
+    AUTO_JSON json_object *result = NULL;
+    struct spec *spec = &bundle.spec;
+    int err = 0;
 
     unlink(link);
-    if (!bundle)
-        return 0;
-    if ((err = request_load_config(bundle, &config, error)) ||
-        (err = request_load(bundle, &spec, error)) || (err = pin_check(&spec, error)))
+    if (!bundle.path || (err = request_load(bundle.path, spec, error)))
         return err;
+    AUTO_FD int cgroup = cgroup_open_by_id(spec->cgroup_id);
+    AUTO_JSON json_object *before = spec_write(spec, SPEC_NETWORK, json_new());
+
+    json_set_int(request, "pid", cgroup_each_pid(cgroup, first_pid, NULL));
+    if ((err = inspect("start", request, &bundle, &result, error)))
+        return err;
+    json_object *now = json_get(result, "spec", json_type_object);
+
+    if (!now || spec_read(spec, SPEC_NETWORK, now, error))
+        return fail(error, -EBADMSG, ACCEPT_MALFORMED);
     /* For other builders, the process that `create` left beside the step says these. */
-    if (spec.kind && spec.kind->is_build && origin_drops_late_output(config, id, bundle))
-        say_lines("warning: ", spec.warnings);
-    AUTO_JSON json_object *before = spec_write(&spec, SPEC_NETWORK, json_new());
-
-    origin_describe_network(config, id, bundle, &spec);
-    AUTO_JSON json_object *now = spec_write(&spec, SPEC_NETWORK, json_new());
-
-    return json_object_equal(before, now) ? 0 : tell_daemon(bundle, &spec, error);
+    if (stores_is_buildahs_step(bundle.path, id))
+        say_lines("warning: ", spec->warnings);
+    return json_object_equal(before, now) ? 0 : request_tell("network", bundle.path, spec, error);
 }
 
-void start_end(const char *id)
+/* Unless the inspector clears a policy that was replaced under its container, it is doubted. */
+static void doubt_policy(struct bundle *bundle, const char *file)
 {
-    AUTO_FREE char *bundle = start_bundle_of(id);
-    AUTO_SPEC struct spec spec = {0};
+    AUTO_JSON json_object *result = NULL;
+    AUTO_FREE char *real = realpath(file, NULL);
+    int err = inspect("delete", NULL, bundle, &result, &(struct error){""});
+    const char *doubted = json_get_text(result, "doubted");
+    /* Only the inspector can tell that no sandbox wrote a link on the way. */
+    AUTO_FD int found = file_find_directly(doubted && real && !strcmp(doubted, real) ? real : file);
+    AUTO_FREE char *opened = xasprintf("/proc/self/fd/%d", found);
 
-    if (bundle && request_load(bundle, &spec, &(struct error){""}) == 0)
-        pin_release(&spec);
-    forget(id);
+    if (err || doubted)
+        (void)utimensat(AT_FDCWD, opened, (struct timespec[]){{0, UTIME_OMIT}, {DOUBTED_TIME, 0}},
+                        0);
+}
+
+void start_end(struct bundle *bundle)
+{
+    ARRAY_EACH (source, &bundle->spec.sources)
+        if (source->file && source->pin && !custody_is_pinned(source))
+            doubt_policy(bundle, source->file);
+    forget(bundle->id);
 }

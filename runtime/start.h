@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "runtime/bundle_state.h"
 
 /* `start` and `exec` are not told the bundle, so `create` leaves links to it.
  * `run` never `waits`. */
@@ -14,6 +14,6 @@ int start_expect(const char *id, const char *bundle, bool waits, struct error *e
 char *start_bundle_of(const char *id);
 int start_prepare(const char *id, struct error *error);
 /* At `delete`. */
-void start_end(const char *id);
+void start_end(struct bundle *bundle);
 /* Returns once the container is forgotten, which is at once if it was never expected. */
 void start_await_delete(const char *id);

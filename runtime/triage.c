@@ -1,13 +1,32 @@
 #include "runtime/triage.h"
 
+#include <fcntl.h>
+
 #include "base/config.h"
 #include "base/file.h"
 #include "base/paths.h"
+#include "engines/oci.h"
+#include "engines/request.h"
+#include "engines/stores.h"
 #include "protocol/secrets.h"
-#include "runtime/origin.h"
-#include "runtime/policy_source.h"
-#include "runtime/request.h"
 #include "runtime/start.h"
+
+/* Whether anybody has given it a policy, be that one that counts or not. */
+static bool names_policy(json_object *config)
+{
+    json_object *mounts = json_get(config, "mounts", json_type_array);
+    bool is_named = oci_policy_variable(config) || oci_saved_sources(config);
+
+    /* Not the topmost alone, or an image could cover the operator's mount with a volume. */
+    for (size_t i = 0; !is_named && i < json_count(mounts); i++) {
+        const char *source = oci_mount_source(json_at(mounts, i));
+        const char *rest = oci_mount_rest(json_at(mounts, i), OCI_POLICY_FILE);
+        AUTO_FD int file = source && rest ? file_find_within(source, rest, O_NOFOLLOW) : -1;
+
+        is_named = source && rest && (!*rest || file >= 0);
+    }
+    return is_named;
+}
 
 static bool holds_handle(json_object *process, const char *key)
 {
@@ -45,12 +64,13 @@ static bool is_ours_to_create(const char *given, const char *id)
     if (!bundle || request_load_config(bundle, &config, &(struct error){""}))
         return true;
     json_object *process = json_get(config, "process", json_type_object);
-    AUTO_FREE char *home = origin_home(config, id, bundle);
-    AUTO_FREE char *mark = home ? xasprintf(TRIAGE_MARK, home) : NULL;
+    AUTO_FREE char *store = stores_find(config, id);
+    AUTO_FREE char *directory = stores_directory(config, bundle, id);
+    AUTO_FREE char *mark = directory ? xasprintf(TRIAGE_MARK, directory) : NULL;
 
-    return policy_source_is_named(config) || holds_handle(process, "env") ||
-           holds_handle(process, "args") || (mark && access(mark, F_OK) == 0) ||
-           (origin_builder(config, id, bundle) && has_build_policy());
+    return names_policy(config) || holds_handle(process, "env") || holds_handle(process, "args") ||
+           (mark && access(mark, F_OK) == 0) ||
+           (has_build_policy() && stores_is_build_step(store, bundle, id));
 }
 
 /* Engines run `exec` in the bundle or just below it, which tells even if its link is lost. */

@@ -1,13 +1,13 @@
 /*
  * As an engine's default runtime, postern-runc is called for every container. Most are none of its
  * business, and must work whatever is wrong with Postern, and whatever options their runtime takes.
- * So this needs no daemon, and does not parse the command line.
+ * So this needs no daemon and no inspector, and does not parse the command line.
  */
 #pragma once
 
 #include <stdbool.h>
 
-/* In a container's home, so that it stays confined if its policy file goes. */
+/* In a container's directory, so that it stays confined if its policy file goes. */
 #define TRIAGE_MARK "%s/postern-confined"
 
 /* Whether a call is about a container that names a policy or holds a handle. If unsure, true. */

@@ -2,8 +2,8 @@
 #include <assert.h>
 
 #include "confine/capabilities.h"
-#include "runtime/oci_rewrite.h"
-#include "runtime/origin.h"
+#include "inspector/oci_rewrite.h"
+#include "inspector/origin.h"
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 

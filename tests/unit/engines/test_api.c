@@ -19,7 +19,7 @@ static void a_reply_counts_only_when_whole(void **state)
 {
     static const char *const replies[] = {
         "HTTP/1.0 200 OK\r\nA: b\r\n\r\n{\"Id\":\"0123456789\"}",
-        (CHUNKED "2\r\n{\"\r\n11;ext\r\nId\":\"0123456789\"}\r\n0\r\n"),
+        (CHUNKED "2\r\n{\"\r\n11;ext\r\nId\":\"0123456789\"}\r\n0\r\n\r\n"),
     };
 
     (void)state;

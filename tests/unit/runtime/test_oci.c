@@ -1,6 +1,6 @@
 #include "confine/capabilities.h"
-#include "runtime/oci_rewrite.h"
-#include "runtime/origin.h"
+#include "inspector/oci_rewrite.h"
+#include "inspector/origin.h"
 #include "tests/unit/unit.h"
 
 #define OWN "'linux':{'namespaces':[{'type':'pid'},{'type':'mount'}]}"

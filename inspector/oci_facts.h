@@ -1,0 +1,19 @@
+/* What an OCI runtime config gives a container. Nothing here touches a file. */
+#pragma once
+
+#include "confine/hardening.h"
+#include "engines/oci.h"
+
+bool oci_mount_is_shared(json_object *mount);
+bool oci_mounts_cgroups(json_object *mount);
+/* It points into the mount. Its source is NULL unless that is a bind mount. */
+struct bind oci_bind_of(json_object *mount);
+/* Whether a mount point in its /dev is made in memory, and not in the image or on the host. */
+bool oci_has_own_devices(json_object *config);
+/* NULL if it has the host's. */
+json_object *oci_find_namespace(json_object *config, const char *type);
+/* Whether the container gets a new namespace of this type ("pid"), rather than joining one. */
+bool oci_has_own_namespace(json_object *config, const char *type);
+
+/* Its namespaces and mounts. Capabilities are judged for each process, as it is rewritten. */
+void oci_describe(json_object *config, struct facts *facts);

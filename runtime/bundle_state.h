@@ -1,0 +1,20 @@
+/* The container that a call of postern-runc is about. */
+#pragma once
+
+#include "protocol/spec.h"
+
+struct bundle {
+    const char *id;
+    char *path;
+    json_object *config;
+    struct spec spec;
+    /* For `create` and `run` alone. */
+    bool is_new, waits_for_start, has_stand_in;
+};
+
+static inline void bundle_free(struct bundle *bundle)
+{
+    free(bundle->path);
+    json_object_put(bundle->config);
+    spec_free(&bundle->spec);
+}

@@ -1,0 +1,105 @@
+#include "runtime/hook.h"
+
+#include "base/cgroup.h"
+#include "base/file.h"
+#include "engines/oci.h"
+#include "engines/request.h"
+#include "protocol/control.h"
+#include "protocol/info.h"
+#include "runtime/inspection.h"
+
+void hook_set(json_object *config, const char *program, const struct spec *spec, bool routes_errors)
+{
+    json_object *hooks = oci_member(config, "hooks", json_type_object);
+    json_object *hook =
+        oci_find_hook(config)
+            ?: json_push(oci_member(hooks, "createRuntime", json_type_array), json_new());
+    json_object *words = json_set(hook, "args", json_new_array());
+    json_object *annotations = oci_member(config, "annotations", json_type_object);
+    AUTO_JSON json_object *saved = spec_write(spec, SPEC_SOURCES, json_new());
+
+    json_set_text(hook, "path", program);
+    json_push_text(words, "postern-runc");
+    json_push_text(words, OCI_HOOK_ARGUMENT);
+    json_set_text(annotations, OCI_SOURCES_ANNOTATION,
+                  json_line(json_get(saved, "sources", json_type_array)));
+    /* crun drops what a hook prints unless these name a file, and an image could name any file. */
+    json_object_object_del(annotations, "run.oci.hooks.stdout");
+    json_object_object_del(annotations, "run.oci.hooks.stderr");
+    json_set_text(annotations, "run.oci.hooks.stderr", routes_errors ? "/proc/self/fd/2" : NULL);
+}
+
+int hook_write_certificates(struct bundle *bundle, struct error *error)
+{
+    AUTO_FREE char *directory = info_path(&bundle->spec);
+    AUTO_FREE char *path = xasprintf("%s/" INFO_CA_BUNDLE, directory ?: "");
+    AUTO_JSON json_object *result = NULL;
+
+    if (!directory || !bundle->spec.trusts_broker)
+        return 0;
+    return inspect("certificates", NULL, bundle, &result, error)
+               ?: request_write_file(path, json_get_text(result, "certificates") ?: "", 0444,
+                                     error);
+}
+
+static int is_another(pid_t pid, void *first)
+{
+    return pid != *(pid_t *)first;
+}
+
+/* Without a cgroup of its own, a container sits in its engine's: that must not be confined. */
+static int find_cgroup(pid_t pid, struct spec *spec, struct error *error)
+{
+    AUTO_FD int cgroup = cgroup_open_of_pid(pid);
+    uint64_t id = 0;
+    int err = cgroup < 0 ? cgroup : cgroup_id(cgroup, &id);
+
+    if (err)
+        return fail_errno(error, err, "cannot find the container's cgroup v2");
+    if (cgroup_each_pid(cgroup, is_another, &pid))
+        return fail(error, -EINVAL, "the container needs a cgroup v2 that is its alone");
+    spec->cgroup_id = id;
+    return 0;
+}
+
+/* runc drops what a hook prints, so a build step's warnings wait in the bundle for later.c. */
+static int attach(struct spec *spec, int netns, struct error *error)
+{
+    AUTO_JSON json_object *request = control_request_for("attach", spec);
+    AUTO_JSON json_object *reply = NULL;
+    int err = request_save(".", spec, error) ?: control_call(request, netns, &reply, error);
+    json_object *warnings = json_get(reply, "warnings", json_type_array);
+
+    if (err || !spec->kind || !spec->kind->is_build || json_count(warnings) == 0)
+        return err;
+    for (size_t i = 0; i < json_count(warnings); i++) {
+        text_append(&spec->warnings, json_text(json_at(warnings, i)) ?: "");
+        text_append(&spec->warnings, "\n");
+    }
+    return request_save(".", spec, error);
+}
+
+int hook_run(struct error *error)
+{
+    AUTO_JSON json_object *state = NULL;
+    AUTO_FREE char *text = NULL;
+    size_t len = 0;
+
+    if (file_read_fd(STDIN_FILENO, CONTROL_MESSAGE_MAX, &text, &len) == 0)
+        state = json_parse(text, len);
+    AUTO(bundle_free) struct bundle bundle = {.id = json_get_text(state, "id")};
+    int64_t pid = json_get_int(state, "pid", 0);
+    int err;
+
+    spec_set(&bundle.path, json_get_text(state, "bundle"));
+    if (!bundle.path || !bundle.id || pid <= 0 || pid > INT32_MAX || chdir(bundle.path) < 0)
+        return fail(error, -EINVAL, "the hook was not given a container's state");
+    if ((err = request_load(".", &bundle.spec, error)) ||
+        (err = find_cgroup((pid_t)pid, &bundle.spec, error)))
+        return err;
+    AUTO_FD int netns = file_open_netns((pid_t)pid);
+
+    if (netns < 0)
+        return fail_errno(error, netns, "cannot open the container's network namespace");
+    return attach(&bundle.spec, netns, error) ?: hook_write_certificates(&bundle, error);
+}

@@ -1,0 +1,12 @@
+/* The hook that has runc call postern-runc once a container's cgroup exists. */
+#pragma once
+
+#include "runtime/bundle_state.h"
+
+/* Adds it, with the policy's sources for another `create`. Only crun needs its errors routed. */
+void hook_set(json_object *config, const char *program, const struct spec *spec,
+              bool routes_errors);
+/* With the container's state on standard input. */
+int hook_run(struct error *error);
+/* Writes ca-bundle.pem, once the daemon has written ca.pem and the request is saved. */
+int hook_write_certificates(struct bundle *bundle, struct error *error);
