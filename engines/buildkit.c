@@ -10,7 +10,10 @@
 
 #define ENVIRONMENT_MAX (4U << 20)
 
-/* Distributions carry patches, so the program says more than its version does. */
+/*
+ * No version tells: distributions carry patches, and Docker means to drop the variable again. A
+ * wrong yes would leave every build unconfined.
+ */
 bool buildkit_takes_variable(const char *dockerd)
 {
     AUTO_FD int fd = open(dockerd, O_RDONLY | O_CLOEXEC);

@@ -62,6 +62,7 @@ static void add_configured_paths(struct texts *paths)
 {
     AUTO(globfree) glob_t files = {0};
 
+    ARRAY_ADD(paths, xstrdup(USUAL_ROOT));
     (void)glob(STORAGE_CONFS, GLOB_BRACE, NULL, &files);
     for (size_t i = 0; i < files.gl_pathc; i++) {
         AUTO_FREE char *text = NULL;
@@ -86,15 +87,20 @@ static json_object *inspect_by_command(const char *store, const char *kind, cons
 {
     AUTO_FREE char *root = root_of(store);
     AUTO_FREE char *program = root ? program_find("podman") : NULL;
+    AUTO(texts_free) struct texts configured = {0};
     AUTO_FREE char *output = NULL;
+    bool is_configured = false;
 
     if (!program)
         return NULL;
+    add_configured_paths(&configured);
+    ARRAY_EACH (path, &configured)
+        is_configured |= strcmp(*path, root) == 0;
     /* With --root, it forgets the storage options of its configuration. */
     char *usual[] = {program, (char *)kind, "inspect", "--", (char *)id, NULL};
     char *rooted[] = {program, "--root", root, (char *)kind, "inspect", "--", (char *)id, NULL};
 
-    if (program_output_quietly(strcmp(root, USUAL_ROOT) ? rooted : usual, ENGINE_FILE_MAX, &output))
+    if (program_output_quietly(is_configured ? usual : rooted, ENGINE_FILE_MAX, &output))
         return NULL;
     AUTO_JSON json_object *all = json_parse(output, strlen(output));
 

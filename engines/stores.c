@@ -67,10 +67,8 @@ char *stores_podmans_directory(const char *store UNUSED, const char *bundle, con
                : NULL;
 }
 
-char *stores_directory(json_object *config, const char *bundle, const char *id)
+char *stores_directory(const char *store, const char *bundle, const char *id)
 {
-    AUTO_FREE char *store = stores_find(config, id);
-
     return stores_dockers_directory(store, bundle, id)
                ?: stores_podmans_directory(store, bundle, id);
 }

@@ -28,7 +28,7 @@ json_object *stores_read(const char *store, const char *id, const char *name);
 char *stores_dockers_directory(const char *store, const char *bundle, const char *id);
 char *stores_podmans_directory(const char *store, const char *bundle, const char *id);
 /* That of whichever engine it is. */
-char *stores_directory(json_object *config, const char *bundle, const char *id);
+char *stores_directory(const char *store, const char *bundle, const char *id);
 
 /* Whether this is a RUN step of any builder, by what no Dockerfile can change. */
 bool stores_is_build_step(const char *store, const char *bundle, const char *id);

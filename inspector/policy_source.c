@@ -82,7 +82,7 @@ static int is_from_image(json_object *config, const struct holder *holder, int f
     json_set_text(question, "value", when);
     AUTO_JSON json_object *answer = ask_root(question);
 
-    return (int)json_get_int(answer, "code", -EIO) ?: 1;
+    return (int)json_get_int(answer, "code", 1);
 }
 
 /*

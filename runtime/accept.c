@@ -5,7 +5,6 @@
 
 #include "base/file.h"
 #include "engines/oci.h"
-#include "engines/stores.h"
 #include "protocol/info.h"
 
 static bool is_same(const char *text, const char *other)
@@ -25,22 +24,17 @@ static bool is_policy_file(json_object *config, const char *file)
     return is_same(file, saved ? json_get_text(json_at(earlier, 0), "file") : absolute);
 }
 
-/* To fetch the labels, Podman is run on the store that this names. */
-static bool has_own_home(const struct bundle *bundle, const struct spec *spec)
-{
-    AUTO_FREE char *directory = stores_directory(bundle->config, bundle->path, bundle->id);
-
-    return !spec->home || !spec->lacks_labels || is_same(spec->home, directory);
-}
-
 int accept_spec(const struct bundle *bundle, json_object *proposed, struct spec *spec,
                 struct error *error)
 {
-    bool is_sound = spec_read(spec, SPEC_REQUEST, proposed, error) == 0 && spec->kind &&
-                    spec->kind->is_container && !spec->kind->has_record &&
+    int err = spec_read(spec, SPEC_REQUEST, proposed, error);
+    /* To fetch the labels, Podman is run on the store that `home` names. */
+    bool has_own_home =
+        !spec->home || !spec->lacks_labels || is_same(spec->home, bundle->directory);
+    bool is_sound = !err && spec->kind && spec->kind->is_container && !spec->kind->has_record &&
                     sandbox_name_is_valid(spec->name) && is_same(spec->container_id, bundle->id) &&
                     spec->is_fresh && !spec->is_again && !spec->cgroup_id && !spec->netns_path &&
-                    spec->sources.count <= 1 && has_own_home(bundle, spec);
+                    spec->sources.count <= 1 && has_own_home;
 
     ARRAY_EACH (source, &spec->sources)
         is_sound &= source->file ? is_policy_file(bundle->config, source->file) : !source->pin;
@@ -106,6 +100,7 @@ static json_object *take_pin(json_object *holder, json_object *pin)
 
     /* "ro" does not reach the mounts below a bind. */
     if (!is_same(source, real) || (*rest && *rest != '/') ||
+        !is_same(json_get_text(pin, "destination"), place) ||
         (is_writable && !oci_mount_is_writable(holder) && mount_id_of(source) == mount_id_of(top)))
         return NULL;
     return oci_mount_like(holder, source, place, is_writable);

@@ -54,9 +54,8 @@ static int on_server(struct exchange *exchange, struct error *error UNUSED)
 /* Only the compiler reads that copy. Without it, the image is read again. */
 static int on_keep_image(struct exchange *exchange, struct error *error UNUSED)
 {
-    const struct bundle *bundle = exchange->bundle;
+    const char *directory = exchange->bundle->directory;
     const char *text = json_get_text(exchange->question, "text");
-    AUTO_FREE char *directory = stores_directory(bundle->config, bundle->path ?: "", bundle->id);
     AUTO_FREE char *path = directory ? xasprintf(STORED_IMAGE_COPY, directory) : NULL;
 
     if (path && text)
@@ -71,9 +70,8 @@ static int on_mark_from_image(struct exchange *exchange, struct error *error UNU
     AUTO_FD int file = file_find_within(oci_mount_source(mount) ?: "", rest, 0);
     AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", file);
 
-    json_set_int(exchange->answer, "code",
-                 setxattr(path, mark_names[MARK_FROM_IMAGE], value, strlen(value), 0) < 0 ? -errno
-                                                                                          : 0);
+    if (setxattr(path, mark_names[MARK_FROM_IMAGE], value, strlen(value), 0) < 0)
+        json_set_int(exchange->answer, "code", -errno);
     return 0;
 }
 

@@ -11,28 +11,37 @@
 #include "runtime/hook.h"
 #include "runtime/inspection.h"
 #include "runtime/later.h"
-#include "runtime/start.h"
+#include "runtime/links.h"
 #include "runtime/triage.h"
+
+static int load_config(struct bundle *bundle, struct error *error)
+{
+    int err = request_load_config(bundle->path, &bundle->config, error);
+    AUTO_FREE char *store = stores_find(bundle->config, bundle->id);
+
+    bundle->directory = stores_directory(store, bundle->path, bundle->id);
+    return err;
+}
 
 /* What is written in an overlay lands in its upper directory. */
 static void note_writable(json_object *mount)
 {
-    const char *upper = strstr(json_line(mount), "upperdir=");
-    AUTO_FREE char *value = upper ? must(strndup(upper, strcspn(upper, ",\""))) : NULL;
-    const char *source = oci_mount_source(mount) ?: value ? strchr(value, '=') + 1 : NULL;
+    json_object *options = json_get(mount, "options", json_type_array);
+    const char *upper = options ? strstr(json_line(options), "upperdir=") : NULL;
+    AUTO_FREE char *option = upper ? must(strndup(upper, strcspn(upper, ",\""))) : NULL;
+    struct bind bind = {option ? strchr(option, '=') + 1 : (char *)oci_mount_source(mount),
+                        (char *)json_get_text(mount, "destination"), oci_mount_is_writable(mount),
+                        false};
 
-    if (source)
-        custody_note_writable(&(struct bind){(char *)source,
-                                             (char *)json_get_text(mount, "destination") ?: "",
-                                             oci_mount_is_writable(mount), false});
+    if (bind.source && bind.destination)
+        custody_note_writable(&bind);
 }
 
 static int leave_marks(const struct bundle *bundle, struct error *error)
 {
     const struct spec *spec = &bundle->spec;
     json_object *mounts = json_get(bundle->config, "mounts", json_type_array);
-    AUTO_FREE char *directory = stores_directory(bundle->config, bundle->path, bundle->id);
-    AUTO_FREE char *mark = directory ? xasprintf(TRIAGE_MARK, directory) : NULL;
+    AUTO_FREE char *mark = bundle->directory ? xasprintf(TRIAGE_MARK, bundle->directory) : NULL;
 
     for (size_t i = 0; !spec->kind->is_build && i < json_count(mounts); i++)
         note_writable(json_at(mounts, i));
@@ -56,7 +65,7 @@ int bundle_prepare(const struct arguments *arguments, struct error *error)
         return fail_errno(error, -errno, "cannot find this program");
     if (chdir(arguments->bundle) < 0 || !(bundle.path = getcwd(NULL, 0)))
         return fail_errno(error, -errno, "cannot enter the bundle %s", arguments->bundle);
-    if ((err = request_load_config(bundle.path, &bundle.config, error)) ||
+    if ((err = load_config(&bundle, error)) ||
         (err = inspect("create", NULL, &bundle, &result, error)) ||
         (err = accept_container(&bundle, result, error)))
         return err;
@@ -66,7 +75,7 @@ int bundle_prepare(const struct arguments *arguments, struct error *error)
     if ((err = leave_marks(&bundle, error)) ||
         (err = request_save(bundle.path, &bundle.spec, error)) ||
         (err = request_write_file("config.json", json_line(bundle.config), 0600, error)) ||
-        (err = start_expect(bundle.id, bundle.path, bundle.waits_for_start, error)))
+        (err = links_leave(bundle.id, bundle.path, bundle.waits_for_start, error)))
         return err;
     later_arrange(&bundle);
     return 0;
@@ -97,7 +106,7 @@ int bundle_prepare_exec(const struct arguments *arguments, struct error *error)
     const char *path = arguments->process;
     /* It has no path if version 0.1.0 made it. */
     AUTO(bundle_free)
-    struct bundle bundle = {.id = arguments->id, .path = start_bundle_of(arguments->id)};
+    struct bundle bundle = {.id = arguments->id, .path = links_bundle_of(arguments->id)};
     AUTO_JSON json_object *request = json_new();
     AUTO_JSON json_object *result = NULL;
     json_object *process = NULL, *added = json_set(request, "capabilities", json_new_array());
@@ -108,8 +117,8 @@ int bundle_prepare_exec(const struct arguments *arguments, struct error *error)
     json_set(request, "process", process);
     ARRAY_EACH (name, &arguments->capabilities)
         json_push_text(added, *name);
-    if ((bundle.path && (err = request_load(bundle.path, &bundle.spec, error)
-                                   ?: request_load_config(bundle.path, &bundle.config, error))) ||
+    if ((bundle.path &&
+         (err = request_load(bundle.path, &bundle.spec, error) ?: load_config(&bundle, error))) ||
         (err = inspect("exec", request, &bundle, &result, error)) || !path ||
         (err = accept_process(process, json_get(result, "process", json_type_object), error)) ||
         (bundle.path &&

@@ -13,7 +13,7 @@
 #include "engines/request.h"
 #include "engines/stores.h"
 #include "protocol/control.h"
-#include "runtime/start.h"
+#include "runtime/links.h"
 
 /* `postern` says what a build step was refused, or asks the engine for a container's labels. */
 static _Noreturn void become_postern(const struct spec *spec)
@@ -86,7 +86,7 @@ static void foster_daemon(const char *id, int runtime, int failure)
     }
     signal(SIGCHLD, SIG_IGN);
     if (waitpid(-1, NULL, WNOHANG) == 0 && outlive(runtime, false))
-        start_await_delete(id);
+        links_await_delete(id);
 }
 
 int later_start_daemon(const char *id, struct error *error)

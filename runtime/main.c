@@ -5,13 +5,11 @@
 #include "base/config.h"
 #include "base/file.h"
 #include "engines/oci.h"
-#include "engines/request.h"
 #include "engines/wrapped.h"
 #include "protocol/secrets.h"
 #include "runtime/arguments.h"
 #include "runtime/bundle.h"
 #include "runtime/hook.h"
-#include "runtime/later.h"
 #include "runtime/start.h"
 #include "runtime/triage.h"
 
@@ -65,16 +63,6 @@ static int prepare_exec(const struct arguments *arguments, char **argv, struct e
     return bundle_prepare_exec(arguments, error);
 }
 
-static void prepare_delete(const char *id)
-{
-    AUTO(bundle_free) struct bundle bundle = {.id = id, .path = start_bundle_of(id)};
-
-    if (bundle.path && request_load(bundle.path, &bundle.spec, &(struct error){""}))
-        spec_free(&bundle.spec);
-    later_report_at_delete(&bundle);
-    start_end(&bundle);
-}
-
 /* `runtime` is where the one that is `configured` was found. */
 static int become(char *runtime, const char *configured, char **words, struct error *error)
 {
@@ -108,7 +96,7 @@ static int wrap(struct arguments *arguments, const char *earlier, char **words, 
 
     arguments->is_for_crun = runtime && text_starts_with(basename(runtime), "crun");
     if (arguments->action == RUNTIME_DELETE)
-        prepare_delete(arguments->id);
+        start_end(arguments->id);
     /* A mistake in the configuration must not keep a container from being stopped. */
     if (arguments->action == RUNTIME_PASS || arguments->action == RUNTIME_DELETE)
         err = 0;

@@ -5,15 +5,8 @@
  */
 #pragma once
 
-#include "runtime/bundle_state.h"
+#include "base/util.h"
 
-/* `start` and `exec` are not told the bundle, so `create` leaves links to it.
- * `run` never `waits`. */
-int start_expect(const char *id, const char *bundle, bool waits, struct error *error);
-/* NULL if there is no link. The caller frees it. */
-char *start_bundle_of(const char *id);
 int start_prepare(const char *id, struct error *error);
 /* At `delete`. */
-void start_end(struct bundle *bundle);
-/* Returns once the container is forgotten, which is at once if it was never expected. */
-void start_await_delete(const char *id);
+void start_end(const char *id);

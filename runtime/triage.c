@@ -9,7 +9,7 @@
 #include "engines/request.h"
 #include "engines/stores.h"
 #include "protocol/secrets.h"
-#include "runtime/start.h"
+#include "runtime/links.h"
 
 /* Whether anybody has given it a policy, be that one that counts or not. */
 static bool names_policy(json_object *config)
@@ -65,7 +65,7 @@ static bool is_ours_to_create(const char *given, const char *id)
         return true;
     json_object *process = json_get(config, "process", json_type_object);
     AUTO_FREE char *store = stores_find(config, id);
-    AUTO_FREE char *directory = stores_directory(config, bundle, id);
+    AUTO_FREE char *directory = stores_directory(store, bundle, id);
     AUTO_FREE char *mark = directory ? xasprintf(TRIAGE_MARK, directory) : NULL;
 
     return names_policy(config) || holds_handle(process, "env") || holds_handle(process, "args") ||
@@ -109,7 +109,7 @@ bool triage_is_ours(char *const *words)
             break;
     }
     for (; *words; words++) {
-        AUTO_FREE char *bundle = start_bundle_of(*words);
+        AUTO_FREE char *bundle = links_bundle_of(*words);
 
         if (bundle)
             return true;

@@ -4,6 +4,7 @@
 #include "confine/capabilities.h"
 #include "inspector/oci_rewrite.h"
 #include "inspector/origin.h"
+#include "runtime/hook.h"
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 
@@ -12,16 +13,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static int rewrite(json_object *config)
 {
     struct oci_plan plan = {
-        .hook = "/hook",
-        .sources = "[]",
         .stand_in = "/stand-in",
         .shared = {origin_shared_mount(config, "/bundle",
                                        &(struct spec){.kind = &kinds[KIND_POD], .container_id = ID},
                                        "/etc/hosts")},
     };
     struct error error;
+    int err = oci_rewrite(config, &plan, &error);
 
-    return oci_rewrite(config, &plan, &error);
+    if (!err)
+        hook_set(config, "/hook", &(struct spec){0}, false);
+    return err;
 }
 
 static void assert_safe(json_object *config)

@@ -1,4 +1,3 @@
-#include "confine/capabilities.h"
 #include "runtime/arguments.h"
 #include "tests/unit/unit.h"
 
@@ -41,7 +40,10 @@ static void the_options_of_exec_end_at_the_id(void **state)
     assert_int_equal(parse("exec -p /p -c CAP_KILL --cap=CAP_BPF -e A=b id sh -c x -p /q"), 0);
     assert_int_equal(parsed.action, RUNTIME_EXEC);
     assert_string_equal(parsed.process, "/p");
-    assert_int_equal(parsed.capabilities, CAPABILITY(KILL) | CAPABILITY(BPF));
+    assert_int_equal(parsed.capabilities.count, 2);
+    assert_string_equal(parsed.capabilities.at[0], "CAP_KILL");
+    assert_string_equal(parsed.capabilities.at[1], "CAP_BPF");
+    texts_free(&parsed.capabilities);
 }
 
 static void commands_that_start_nothing_pass(void **state)
@@ -71,7 +73,6 @@ static void what_is_not_understood_is_refused_to_the_log(void **state)
         "create id --bundle",
         "restore id",
         "init",
-        "exec --cap CAP_NEW id true",
     };
 
     (void)state;

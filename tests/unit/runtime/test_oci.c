@@ -1,25 +1,16 @@
 #include "confine/capabilities.h"
 #include "inspector/oci_rewrite.h"
 #include "inspector/origin.h"
-#include "tests/unit/unit.h"
+#include "runtime/hook.h"
+#include "tests/unit/runtime/quoting.h"
 
 #define OWN "'linux':{'namespaces':[{'type':'pid'},{'type':'mount'}]}"
 #define HEX16 "0123456789abcdef"
 #define ID HEX16 HEX16 HEX16 HEX16
 #define OTHER_ID HEX16 HEX16 HEX16 "aaaaaaaaaaaaaaaa"
 
-static const struct oci_plan plan = {.hook = "/hook", .sources = "[]"};
+static const struct oci_plan plan = {0};
 static struct error error;
-
-/* JSON with single quotes, which read better in C. */
-static json_object *json(const char *text)
-{
-    AUTO_FREE char *copy = xstrdup(text);
-
-    for (char *quote = copy; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    return must(json_parse(copy, strlen(copy)));
-}
 
 static void every_set_and_spelling_loses_the_bypassing_capabilities(void **state)
 {
@@ -73,6 +64,25 @@ static void each_refusal_names_its_cause(void **state)
     }
 }
 
+static void exec_adds_only_known_and_harmless_capabilities(void **state)
+{
+    static const char *const cases[][2] = {
+        {"['CAP_KILL','CAP_NEW']", "unknown capability 'CAP_NEW'"},
+        {"['CAP_KILL','CAP_BPF']", "CAP_BPF"},
+        {"['net_raw']", "get past the policy"},
+    };
+    AUTO_JSON json_object *harmless = json("['CAP_KILL']");
+
+    (void)state;
+    assert_int_equal(oci_check_added(harmless, 0, &error), 0);
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        AUTO_JSON json_object *names = json(cases[i][0]);
+
+        assert_true(oci_check_added(names, 0, &error) < 0);
+        assert_holds(error.text, cases[i][1]);
+    }
+}
+
 static void an_annotation_counts_only_beside_the_hook(void **state)
 {
     AUTO_JSON json_object *config =
@@ -81,6 +91,7 @@ static void an_annotation_counts_only_beside_the_hook(void **state)
     (void)state;
     assert_null(oci_saved_sources(config));
     assert_int_equal(oci_rewrite(config, &plan, &error), 0);
+    hook_set(config, "/hook", &(struct spec){0}, false);
     assert_string_equal(oci_saved_sources(config), "[]");
 }
 
@@ -118,9 +129,11 @@ static void any_id_gives_a_valid_name(void **state)
     AUTO_SPEC struct spec mended = {0};
 
     (void)state;
-    assert_int_equal(origin_identify(NULL, ID, "/nowhere", &shortened, &(struct error){""}), 0);
-    assert_int_equal(origin_identify(NULL, "_my+job.1", "/nowhere", &mended, &(struct error){""}),
-                     0);
+    assert_int_equal(
+        origin_identify(&(struct origin){.id = ID, .bundle = "/nowhere"}, &shortened, &error), 0);
+    assert_int_equal(
+        origin_identify(&(struct origin){.id = "_my+job.1", .bundle = "/nowhere"}, &mended, &error),
+        0);
     assert_string_equal(shortened.name, "0123456789ab");
     assert_string_equal(mended.name, "0my-job.1");
     assert_null(shortened.home);
@@ -132,6 +145,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_set_and_spelling_loses_the_bypassing_capabilities),
         cmocka_unit_test(each_refusal_names_its_cause),
+        cmocka_unit_test(exec_adds_only_known_and_harmless_capabilities),
         cmocka_unit_test(an_annotation_counts_only_beside_the_hook),
         cmocka_unit_test(the_topmost_mount_holds_a_path),
         cmocka_unit_test(only_another_containers_file_is_shared),
