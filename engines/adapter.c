@@ -24,9 +24,9 @@ const struct adapter *adapter_of_file(const char *path, const char **id)
     return keeper;
 }
 
-char *adapter_store_of(const char *home)
+char *adapter_store_of(const char *directory)
 {
-    const char *slash = strrchr(home, '/');
+    const char *slash = strrchr(directory, '/');
 
-    return must(strndup(home, slash ? (size_t)(slash + 1 - home) : 0));
+    return must(strndup(directory, slash ? (size_t)(slash + 1 - directory) : 0));
 }

@@ -52,8 +52,8 @@ extern const struct adapter adapter_docker, adapter_podman;
 /* It ends with NULL. */
 extern const struct adapter *const adapters[];
 
-/* The STORE of a container's home. The caller frees it. */
-char *adapter_store_of(const char *home);
+/* The STORE of a container's directory. The caller frees it. */
+char *adapter_store_of(const char *directory);
 /* The one that a socket's path names; else Docker, whose API the others copy. */
 const struct adapter *adapter_of_socket(const char *socket);
 /* The one that keeps a container's file at `path`, or NULL. Points `id` into `path`. */

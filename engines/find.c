@@ -84,8 +84,8 @@ static void add_stored(const struct adapter *adapter, json_object *sandboxes,
     AUTO_JSON json_object *seen = json_new();
 
     for (size_t i = 0; adapter->list_stored && i < json_count(sandboxes); i++) {
-        const char *home = json_get_text(json_at(sandboxes, i), "home");
-        AUTO_FREE char *store = home ? adapter_store_of(home) : NULL;
+        const char *directory = json_get_text(json_at(sandboxes, i), "home");
+        AUTO_FREE char *store = directory ? adapter_store_of(directory) : NULL;
 
         if (store && !json_get_flag(seen, store)) {
             json_set_flag(seen, store, true);

@@ -12,6 +12,6 @@ int engine_list_running(json_object **containers, struct error *error);
 /*
  * The same with stopped ones, some perhaps twice. With a `name`, it may leave the others out. Where
  * an engine does not answer, as Podman seldom does, its files are found through the sandboxes'
- * homes.
+ * directories.
  */
 json_object *engine_list_all(const char *name, json_object *sandboxes);

@@ -97,39 +97,46 @@ static json_object *take_pin(json_object *holder, json_object *pin)
     const char *rest = top && text_starts_with(source, top) ? source + strlen(top) : "?";
     AUTO_FREE char *place = xasprintf("%s%s", json_get_text(holder, "destination") ?: "", rest);
     bool is_writable = oci_mount_is_writable(pin);
+    /* Only a recursive bind shows the mounts below it, and its "ro" does not reach them. */
+    bool is_given = mount_id_of(source) == mount_id_of(top ?: "")
+                        ? !is_writable || oci_mount_is_writable(holder)
+                        : json_lists(holder, "options", "rbind");
 
-    /* "ro" does not reach the mounts below a bind. */
-    if (!is_same(source, real) || (*rest && *rest != '/') ||
-        !is_same(json_get_text(pin, "destination"), place) ||
-        (is_writable && !oci_mount_is_writable(holder) && mount_id_of(source) == mount_id_of(top)))
+    if (!is_given || !is_same(source, real) || (*rest && *rest != '/') ||
+        !is_same(json_get_text(pin, "destination"), place))
         return NULL;
     return oci_mount_like(holder, source, place, is_writable);
 }
 
-/* Each of the engine's mounts stays, in its order. One may become read-only, and pins may follow.
- */
+/* The engine's own mount, as it is or read-only. NULL if `proposed` is another. */
+static json_object *take_mount(json_object *given, json_object *proposed)
+{
+    if (json_object_equal(given, proposed))
+        return json_object_get(given);
+    bool is_closed =
+        is_same(json_get_text(given, "destination"), json_get_text(proposed, "destination")) &&
+        is_same(json_get_text(given, "source") ?: "", json_get_text(proposed, "source") ?: "") &&
+        !oci_mount_is_writable(proposed);
+
+    return is_closed ? oci_mount_like(given, NULL, NULL, false) : NULL;
+}
+
+/* Each of the engine's mounts stays, in its order, and pins may follow it. */
 static bool take_mounts(json_object *config, json_object *proposed)
 {
-    json_object *given = json_get(config, "mounts", json_type_array), *last = NULL;
+    json_object *given = json_get(config, "mounts", json_type_array);
     AUTO_JSON json_object *kept = json_new_array();
     size_t used = 0;
 
     for (size_t i = 0; i < json_count(proposed); i++) {
-        json_object *mount = json_at(proposed, i), *next = json_at(given, used);
+        json_object *mount = take_mount(json_at(given, used), json_at(proposed, i));
 
-        if (next && json_object_equal(mount, next))
-            json_push(kept, json_object_get(next));
-        else if (is_same(json_get_text(next, "destination"), json_get_text(mount, "destination")) &&
-                 json_object_equal(json_object_object_get(next, "source"),
-                                   json_object_object_get(mount, "source")) &&
-                 !oci_mount_is_writable(mount))
-            json_push(kept, oci_mount_like(next, NULL, NULL, false));
-        else if (json_push(kept, take_pin(last, mount)))
-            continue;
-        else
+        if (mount)
+            used++;
+        else if (used > 0)
+            mount = take_pin(json_at(given, used - 1), json_at(proposed, i));
+        if (!json_push(kept, mount))
             return false;
-        last = next;
-        used++;
     }
     return used == json_count(given) && (!given || json_set(config, "mounts", TAKE(kept)));
 }

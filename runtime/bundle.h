@@ -1,5 +1,5 @@
 /*
- * A container is confined in two steps. Before runc sees the bundle, it is checked and given a
+ * A container is confined in two steps. Before runc sees the bundle, it is inspected and given a
  * hook. runc calls that hook once the cgroup exists, and runs nothing of the image unless the hook
  * succeeds. Between the two, the attach request waits in a file of the bundle.
  */

@@ -1,4 +1,4 @@
-/* The container that a call of postern-runc is about. */
+/* What postern-runc holds of the container that a call is about. */
 #pragma once
 
 #include "protocol/spec.h"
