@@ -23,8 +23,7 @@ char *stores_find(json_object *config, const char *id);
 /* The JSON in STORE/ID/NAME, or NULL. */
 json_object *stores_read(const char *store, const char *id, const char *name);
 
-/* A directory that is there for just as long as the container, or NULL if it is not that engine's.
- */
+/* A directory that lasts just as long as the container; NULL if it is not that engine's. */
 char *stores_dockers_directory(const char *store, const char *bundle, const char *id);
 char *stores_podmans_directory(const char *store, const char *bundle, const char *id);
 /* That of whichever engine it is. */

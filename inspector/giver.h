@@ -1,5 +1,4 @@
-/* Who gave a container a variable or an argument: its operator, its image, or a linked container.
- */
+/* Who gave a container a variable or an argument. */
 #pragma once
 
 #include "inspector/origin.h"

@@ -3,8 +3,7 @@
 
 #include "inspector/oci_facts.h"
 
-/* For `exec --cap`: refuses those of an array of names that are neither harmless nor `permitted`.
- */
+/* Refuses those names of `exec --cap` that are neither harmless nor `permitted`. */
 int oci_check_added(json_object *names, uint64_t permitted, struct error *error);
 /* For the first process, and for each `exec`. */
 int oci_confine_process(json_object *process, uint64_t permitted, struct error *error);
