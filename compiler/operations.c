@@ -1,6 +1,7 @@
 #include "compiler/operations.h"
 
 #include "compiler/edits.h"
+#include "compiler/read_operations.h"
 #include "compiler/show.h"
 #include "protocol/compiler_link.h"
 
@@ -8,6 +9,7 @@ static const struct {
     const char *op;
     operation *run;
 } operations[] = {
+    /* For the daemon. */
     {"attach", operation_attach},
     {"update", operation_update},
     {"reload", operation_reload},
@@ -19,6 +21,13 @@ static const struct {
     {"refresh", operation_refresh},
     {"show", operation_show},
     {"settings", operation_check_settings},
+    /* For the inspector and the commands. */
+    {"read-sources", read_sources},
+    {"read-within", read_within},
+    {"read-network", read_network},
+    {"read-certificates", read_certificates},
+    {"read-labels", read_labels},
+    {"read-giver", read_giver},
 };
 
 static int run(struct task *task, struct error *error)

@@ -44,9 +44,15 @@ static bool is_include(const char *path)
            !strchr(path + strlen(PATH_POLICIES "/"), '/');
 }
 
+static bool is_in_directory(const char *directory, const char *path)
+{
+    return directory && text_starts_with(path, directory) && !strchr(path + strlen(directory), '.');
+}
+
 static int give_file(const struct compiler_call *call, const char *path)
 {
-    bool is_listed = json_lists(call->request, "files", path);
+    bool is_listed = json_lists(call->request, "files", path) ||
+ is_in_directory(json_get_text(call->request, "directory"), path);
     AUTO_FD int fd = is_listed && call->open_listed  ? call->open_listed(path)
                      : is_listed || is_include(path) ? file_open(AT_FDCWD, path)
                                                      : -EACCES;

@@ -59,18 +59,6 @@ void labels_sort_out(struct labels *labels, json_object *merged, json_object *of
     add_some(labels, merged, of_image, false, IMAGE_LABELS_BYTES_MAX);
 }
 
-void labels_put(json_object *to, const char *key, const struct labels *labels, bool only_own)
-{
-    json_object *object = NULL;
-
-    ARRAY_EACH (label, labels) {
-        if (only_own && !label->is_own)
-            continue;
-        object = object ?: json_set(to, key, json_new());
-        json_set_text(object, label->key, label->value);
-    }
-}
-
 bool labels_match(const struct labels *wanted, json_object *object)
 {
     ARRAY_EACH (label, wanted) {

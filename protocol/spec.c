@@ -258,6 +258,18 @@ bool loans_add(struct loans *loans, const struct loan *loan)
     return true;
 }
 
+void labels_put(json_object *to, const char *key, const struct labels *labels, bool only_own)
+{
+    json_object *object = NULL;
+
+    ARRAY_EACH (label, labels) {
+        if (only_own && !label->is_own)
+            continue;
+        object = object ?: json_set(to, key, json_new());
+        json_set_text(object, label->key, label->value);
+    }
+}
+
 void binds_add(struct binds *binds, struct bind bind)
 {
     bind.source = xstrdup(bind.source);

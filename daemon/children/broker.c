@@ -268,10 +268,12 @@ static int launch(struct sandbox *sandbox)
         sandbox->sockets.count > 0 ? netns_of_socket(sandbox->sockets.fd[0]) : -ENETDOWN;
     AUTO_FD int listener = -1;
     int err = cgroup < 0 ? cgroup : netns < 0 ? netns : connect_link(sandbox, &listener);
-    pid_t pid = err
-                    ?: launch_program(&(struct launch){
-                           (char *[]){"postern-broker", sandbox->spec.name, NULL}, listener,
-                           postern.child, move_in, &(struct surroundings){cgroup, netns}});
+    struct launch how = {.argv = (char *[]){"postern-broker", sandbox->spec.name, NULL},
+                         .link = listener,
+                         .account = postern.child,
+                         .move = move_in,
+                         .context = &(struct surroundings){cgroup, netns}};
+    pid_t pid = err ?: launch_program(&how);
 
     if (pid < 0)
         return pid;

@@ -66,7 +66,7 @@ static int launch(void)
     AUTO_FD int ours = pair[0], theirs = pair[1], log = open(PATH_LOG, O_PATH | O_CLOEXEC);
     ssize_t sent =
         message_send(ours, &start, sizeof(start), (int[]){queue[1], log}, log < 0 ? 1 : 2);
-    struct launch how = {(char *[]){RECORDER_PROGRAM, NULL}, theirs, account, NULL, NULL};
+    struct launch how = {.argv = (char *[]){RECORDER_PROGRAM, NULL}, .link = theirs, .account = account};
 
     silent_s = 0;
     return sent < 0 ? (int)sent : child_watch(&child, launch_program(&how));

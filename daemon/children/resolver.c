@@ -235,7 +235,7 @@ static int launch(void)
 
     if (addresses < 0)
         return addresses;
-    struct launch how = {(char *[]){"postern-resolver", NULL}, theirs, postern.child, NULL, NULL};
+    struct launch how = {.argv = (char *[]){"postern-resolver", NULL}, .link = theirs, .account = postern.child};
 
     /* Without it more events are dropped, and counted. */
     setsockopt(theirs, SOL_SOCKET, SO_SNDBUFFORCE, &(int){EVENT_BUFFER_BYTES}, sizeof(int));
