@@ -41,14 +41,14 @@ struct trial {
 
 static int list_their_addresses(const struct container *container, struct ifaddrs **list)
 {
-    AUTO_FD int home = file_open_netns(0);
+    AUTO_FD int own_netns = file_open_netns(0);
 
-    if (home < 0 || setns(container->netns, CLONE_NEWNET) < 0)
-        return home < 0 ? home : -errno;
+    if (own_netns < 0 || setns(container->netns, CLONE_NEWNET) < 0)
+        return own_netns < 0 ? own_netns : -errno;
     int err = getifaddrs(list) < 0 ? -errno : 0;
 
     /* Going on in there would put our listeners where the container can take their place. */
-    if (setns(home, CLONE_NEWNET) < 0)
+    if (setns(own_netns, CLONE_NEWNET) < 0)
         abort();
     return err;
 }

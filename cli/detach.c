@@ -20,7 +20,7 @@ static int detach_named(const char *wanted, json_object *request)
     struct error error;
     int err = naming_find_live(wanted, &found, &error);
 
-    if (!err && !found.sandbox && !record_exists(SHELF_ATTACHED, found.container_id))
+    if (!err && !found.sandbox && !record_exists(RECORD_ATTACHED, found.container_id))
         err = naming_not_confined(wanted, &found, &error);
     if (err)
         return cli_status(err, &error);

@@ -40,17 +40,17 @@ static void edit_free(struct edit *edit)
 }
 
 /* Version 0.1.0 did not note where an engine keeps a container. */
-static void find_home(const struct spec *spec, json_object *request)
+static void find_engine_dir(const struct spec *spec, json_object *request)
 {
     AUTO_CONTAINER struct container container = CONTAINER_INIT;
     struct error ignored;
 
-    if (spec->home || !spec->container_id || !container_id_at(spec->container_id) ||
+    if (spec->engine_dir || !spec->container_id || !container_id_at(spec->container_id) ||
         engine_find(spec->container_id, &container, &ignored))
         return;
-    AUTO_FREE char *home = container_home(&container);
+    AUTO_FREE char *engine_dir = container_engine_dir(&container);
 
-    json_set_text(request, "home", home);
+    json_set_text(request, "home", engine_dir);
 }
 
 static int check_one(void *context, const char *name, json_object *request)
@@ -66,7 +66,7 @@ static int check_one(void *context, const char *name, json_object *request)
         say("warning: %s: %s", name, error.text);
     edit->is_container = live.spec.kind && live.spec.kind->is_container;
     if (edit->is_container)
-        find_home(&live.spec, request);
+        find_engine_dir(&live.spec, request);
     else if (edit->fleet.is_chosen) /* it never restarts, so it keeps what it gets */
         json_set_flag(request, "keep", false);
     return STATUS_OK;
@@ -136,7 +136,7 @@ static int reset(struct edit *edit, const char *wanted)
     struct error error;
     int err = naming_find_live(wanted, &found, &error);
 
-    if (!err && !found.sandbox && !record_exists(SHELF_KEPT, found.container_id))
+    if (!err && !found.sandbox && !record_exists(RECORD_KEPT, found.container_id))
         err = naming_not_confined(wanted, &found, &error);
     if (err)
         return cli_status(err, &error);
@@ -240,7 +240,7 @@ static struct census count_entries(const struct edit *edit)
     for (; census.count < policy.count; census.count++) {
         census.denials += policy.rules[census.count].deny;
         census.restrictions += rule_restricts(&policy.rules[census.count]);
-        census.totals += policy.rules[census.count].is_total && !policy.rules[census.count].is_firm;
+        census.totals += policy.rules[census.count].is_total && !policy.rules[census.count].is_additional;
     }
     return census;
 }

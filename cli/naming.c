@@ -69,7 +69,7 @@ static void add_by_id(struct texts *ids, const char *wanted, json_object *sandbo
 {
     bool is_hex = !wanted[strspn(wanted, "0123456789abcdef")];
     AUTO_JSON json_object *containers = is_hex ? engine_list_all(NULL, sandboxes) : NULL;
-    AUTO(texts_free) struct texts recorded = records_list(SHELF_ATTACHED);
+    AUTO(texts_free) struct texts recorded = records_list(RECORD_ATTACHED);
 
     for (size_t i = 0; i < json_count(sandboxes); i++)
         add_if_starts(ids, json_get_text(json_at(sandboxes, i), "container_id"), wanted);

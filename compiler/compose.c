@@ -13,8 +13,8 @@ static struct policy base_of(const struct terms *terms)
     policy_add_all(&base, &terms->given);
     policy_remove_all(&base, &terms->removed);
     /* Before the cut and after it: a revoked entry must not let in those that it covered. */
-    if (terms->is_cut) {
-        policy_cut_to(&base, &terms->own);
+    if (terms->is_within_own) {
+        policy_intersect(&base, &terms->own);
         policy_remove_all(&base, &terms->removed);
     }
     return base;
@@ -26,7 +26,7 @@ static void drop_replaced(struct policy *policy, const struct policy *newer)
     AUTO_POLICY struct policy totals = {0};
 
     for (size_t i = 0; newer->has_limits && i < newer->count; i++)
-        if (newer->rules[i].is_total && !newer->rules[i].is_firm)
+        if (newer->rules[i].is_total && !newer->rules[i].is_additional)
             policy_add(&totals, &newer->rules[i]);
     if (totals.count > 0)
         policy_remove_all(policy, &totals);
@@ -147,7 +147,7 @@ int compose_under_ceiling(struct terms *terms, const struct settings *settings, 
         struct policy ceiling = *bounds_ceiling(&settings->bounds, i);
 
         ceiling.audit = false; /* a ceiling cannot grant it */
-        policy_cut_to(&terms->given, &ceiling);
+        policy_intersect(&terms->given, &ceiling);
         drop_allowed_above(&terms->added[false], &ceiling);
         drop_allowed_above(&terms->added[true], &ceiling);
     }

@@ -67,7 +67,7 @@ int lasting_apply(struct terms *terms, json_object *record, bool widening, struc
     if (!err && update.policy) {
         err = terms_update(terms, &update, error);
         terms->is_kept = widening && json_get_flag(record, "kept");
-        terms->is_cut = !terms->is_kept;
+        terms->is_within_own = !terms->is_kept;
     }
     if (!err && record)
         err = terms_read_edits(terms, record, boot_time_ns(), error);

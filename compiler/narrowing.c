@@ -60,7 +60,7 @@ static void hold_back(struct policy *next, const struct policy *now, const struc
     if (!has_same_setting)
         policy_add(held_back, &(struct rule){.kind = RULE_BARE_SUBTREE, .protocols = PROTOCOL_ALL});
     policy_seal(held_back);
-    policy_cut_to(kept, has_same_setting ? &before : &wanted);
+    policy_intersect(kept, has_same_setting ? &before : &wanted);
     policy_free(next);
     *next = *kept;
     next->source_bytes = source_bytes;

@@ -97,7 +97,7 @@ struct policy short_names_within(const struct spec *spec, const struct policy *p
         AUTO_POLICY struct policy also =
             short_names_expand(spec, policy, bounds_ceiling(bounds, i));
 
-        policy_cut_to(&covered, &also);
+        policy_intersect(&covered, &also);
     }
     return covered;
 }

@@ -50,7 +50,7 @@ static void show_edits(const struct terms *terms, json_object *shown)
 
     set_entries(override, "own_rules", &terms->own);
     json_set_flag(override, "kept", terms->is_kept);
-    json_set_flag(override, "within_own", terms->is_cut);
+    json_set_flag(override, "within_own", terms->is_within_own);
 }
 
 /* `used` has the bytes for each place of struct limits. */

@@ -89,7 +89,7 @@ int terms_read(struct terms *terms, json_object *stored, struct error *error)
     terms->spec.is_updated = json_object_object_get(stored, "own_policy");
     terms->has_search_bounds = json_object_object_get(stored, "searchable");
     terms->is_kept = json_get_flag(stored, "kept");
-    terms->is_cut = json_get_flag(stored, "cut");
+    terms->is_within_own = json_get_flag(stored, "cut");
     terms->is_bounded = json_get_flag(stored, "bounded");
     spec_set(&terms->spec.warnings, json_get_text(stored, "doubts"));
     if (!err && terms->spec.is_updated)
@@ -140,7 +140,7 @@ json_object *terms_write(const struct terms *terms)
     if (terms->spec.is_updated)
         json_set_policy(stored, "own_policy", &terms->own);
     json_set_flag(stored, "kept", terms->is_kept);
-    json_set_flag(stored, "cut", terms->is_cut);
+    json_set_flag(stored, "cut", terms->is_within_own);
     terms_write_edits(terms, 0, stored);
     json_set_policy(stored, "bounds", &terms->bounds);
     json_set_flag(stored, "bounded", terms->is_bounded);
@@ -177,7 +177,7 @@ int terms_update(struct terms *terms, const struct spec *asked, struct error *er
 {
     if (!terms->spec.is_updated)
         trade_with_own(terms);
-    terms->is_cut = terms->is_kept = false;
+    terms->is_within_own = terms->is_kept = false;
     return terms_give(terms, asked, error);
 }
 
@@ -195,6 +195,6 @@ void terms_reset(struct terms *terms)
         policy_free(&terms->given);
         trade_with_own(terms);
     }
-    terms->is_cut = terms->is_kept = false;
+    terms->is_within_own = terms->is_kept = false;
     terms_drop_edits(terms);
 }

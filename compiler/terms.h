@@ -13,7 +13,7 @@ struct terms {
     struct policy given; /* by its attach, or by the latest `update` */
     struct policy own;   /* what it was attached with, while spec.is_updated */
     bool is_kept;        /* that update lasts whole, through restarts of the container */
-    bool is_cut; /* that update is from before a restart, and holds only as far as `own` allows */
+    bool is_within_own; /* that update is from before a restart, and holds only as far as `own` allows */
     struct policy removed;  /* by `revoke` */
     struct policy added[2]; /* by `allow`, without and with --keep */
 

@@ -69,7 +69,7 @@ int attach_container(const struct container *container, const struct spec *given
     spec.is_again = given->is_again;
     spec.is_lost = given->is_lost;
     spec.consent = given->consent;
-    spec.home = container_home(container);
+    spec.engine_dir = container_engine_dir(container);
     labels_describe(container, &spec);
     find_dns(container, &spec);
     find_hosts(container, &spec.hosts);
@@ -91,17 +91,17 @@ int engine_attach(const char *name, struct spec *given, struct error *error)
         return -ENXIO;
     spec_set(&given->engine_socket, container.socket);
     AUTO_FD int lock = record_lock(container.id, error);
-    bool is_new = !record_exists(SHELF_ATTACHED, container.id);
+    bool is_new = !record_exists(RECORD_ATTACHED, container.id);
 
     /* A new record comes first, since the daemon starts the watcher only if it finds one. An
      * older one must survive a refusal, such as that of a second attach. */
-    if (lock < 0 || (is_new && record_write(SHELF_ATTACHED, container.id, given, error)))
+    if (lock < 0 || (is_new && record_write(RECORD_ATTACHED, container.id, given, error)))
         return -EIO;
     int err = attach_container(&container, given, error);
 
     if (err && is_new)
-        record_remove(SHELF_ATTACHED, container.id, &(struct error){""});
-    if (!err && !is_new && record_write(SHELF_ATTACHED, container.id, given, error))
+        record_remove(RECORD_ATTACHED, container.id, &(struct error){""});
+    if (!err && !is_new && record_write(RECORD_ATTACHED, container.id, given, error))
         return fail(error, -EIO, "it is confined, but its next start will have an older policy: %s",
                     error->text);
     return err;

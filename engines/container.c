@@ -70,7 +70,7 @@ int container_inspect(const char *socket, const char *name, struct container *co
     return 0;
 }
 
-char *container_home(const struct container *container)
+char *container_engine_dir(const struct container *container)
 {
     const char *within = json_get_text(container->inspected, "StaticDir") /* Podman's */
                              ?: json_get_text(container->inspected, "HostnamePath");

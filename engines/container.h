@@ -32,8 +32,8 @@ void containers_add(json_object *containers, const char *id, const char *name);
 /* Asks one engine. -ENXIO if it has no such container. */
 int container_inspect(const char *socket, const char *name, struct container *container,
                       struct error *error);
-/* As a spec's `home`, or NULL. The caller frees it. */
-char *container_home(const struct container *container);
+/* As a spec's `engine_dir`, or NULL. The caller frees it. */
+char *container_engine_dir(const struct container *container);
 /* Opens its cgroup, its network namespace, and its first process's directory in /proc. */
 int container_open(struct container *container, struct error *error);
 /* Whether its first process shares our namespace of this kind ("pid", "net"). */

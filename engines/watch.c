@@ -67,7 +67,7 @@ static int attach_again(const struct container *container, struct spec *record, 
 
 static int forget(const char *id, struct error *error)
 {
-    int err = record_remove(SHELF_KEPT, id, error) ?: record_remove(SHELF_ATTACHED, id, error);
+    int err = record_remove(RECORD_KEPT, id, error) ?: record_remove(RECORD_ATTACHED, id, error);
 
     return err ? err : attach_review(NULL, NULL, error);
 }
@@ -79,7 +79,7 @@ static int reconcile(const struct engine *engine, const char *id, struct error *
     AUTO_JSON json_object *sandbox = NULL;
     AUTO_CONTAINER struct container container = CONTAINER_INIT;
 
-    if (lock < 0 || record_read(SHELF_ATTACHED, id, &record, error) == -ENOENT)
+    if (lock < 0 || record_read(RECORD_ATTACHED, id, &record, error) == -ENOENT)
         return lock < 0 ? lock : 0;
     const char *socket = record.engine_socket;
 
@@ -97,7 +97,7 @@ static int reconcile(const struct engine *engine, const char *id, struct error *
     err = container_sandbox(&container, &sandbox, error);
     /* A `detach` may have come since the record was read. It ends both in one step. */
     if (err == -ENXIO)
-        return record_exists(SHELF_ATTACHED, id) ? attach_again(&container, &record, error) : 0;
+        return record_exists(RECORD_ATTACHED, id) ? attach_again(&container, &record, error) : 0;
     if (err)
         return err;
     /* Only a restart policy can change while it runs; and an upgrade may now hold what was weak. */
@@ -134,7 +134,7 @@ static void look_at(struct engine *engine, const char *id)
 {
     struct error error;
 
-    if (!record_exists(SHELF_ATTACHED, id))
+    if (!record_exists(RECORD_ATTACHED, id))
         return;
     struct look *look = end_looks(WNOHANG) ?: end_looks(0);
     pid_t pid = look ? fork() : -1;
@@ -154,7 +154,7 @@ static void look_at(struct engine *engine, const char *id)
 
 static void review_records(struct engine *engine)
 {
-    AUTO(texts_free) struct texts ids = records_list(SHELF_ATTACHED);
+    AUTO(texts_free) struct texts ids = records_list(RECORD_ATTACHED);
 
     engine->needs_review = false;
     engine->is_reported &= boot_ns() < engine->review_at_ns + RETRY_MS * (NS_PER_S / 1000);
@@ -233,13 +233,13 @@ static void add_engine(struct watch *watch, const char *socket)
 
 static void find_engines(struct watch *watch)
 {
-    AUTO(texts_free) struct texts ids = records_list(SHELF_ATTACHED);
+    AUTO(texts_free) struct texts ids = records_list(RECORD_ATTACHED);
 
     ARRAY_EACH (id, &ids) {
         AUTO_SPEC struct spec record = {0};
         struct error error;
 
-        if (record_read(SHELF_ATTACHED, *id, &record, &error) == 0) {
+        if (record_read(RECORD_ATTACHED, *id, &record, &error) == 0) {
             add_engine(watch, record.engine_socket);
             continue;
         }
@@ -251,7 +251,7 @@ static void find_engines(struct watch *watch)
 
 static bool has_records(void)
 {
-    AUTO(texts_free) struct texts ids = records_list(SHELF_ATTACHED);
+    AUTO(texts_free) struct texts ids = records_list(RECORD_ATTACHED);
 
     return ids.count > 0;
 }

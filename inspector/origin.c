@@ -112,7 +112,7 @@ static int find_labels(const struct origin *origin, const char *store, struct sp
     return err;
 }
 
-/* Leaves `home` NULL if no engine is known: lasting edits had better stay than go too soon. */
+/* Leaves `engine_dir` NULL if no engine is known: lasting edits had better stay than go too soon. */
 static int identify_stored(const struct origin *origin, struct spec *spec, struct error *error)
 {
     AUTO_FREE char *store = origin->keeper ? adapter_store_of(origin->directory) : NULL;
@@ -123,7 +123,7 @@ static int identify_stored(const struct origin *origin, struct spec *spec, struc
     const char *name = json_get_text(json_at(found, 0), "name");
 
     spec->name = name ? xstrdup(name) : must(strndup(origin->id, SHORT_ID_LEN));
-    spec_set(&spec->home, origin->directory);
+    spec_set(&spec->engine_dir, origin->directory);
     return store ? find_labels(origin, store, spec, error) : 0;
 }
 
@@ -135,7 +135,7 @@ static int identify_podless(const struct origin *origin, bool is_step, struct sp
     spec->kind = &kinds[is_step ? KIND_BUILD : KIND_RUNTIME];
     if (!is_step && container_id_at(id))
         return identify_stored(origin, spec, error);
-    spec->home = xstrdup(origin->bundle);
+    spec->engine_dir = xstrdup(origin->bundle);
     spec->name = is_step ? xasprintf("build-%.*s", SHORT_ID_LEN,
                                      strchr(id, '-') ? id + strcspn(id, "0123456789") : id)
                          : xstrdup(id);
@@ -164,7 +164,7 @@ int origin_identify(const struct origin *origin, struct spec *spec, struct error
 /* By the name that Podman gives it. An annotation tells too, but an image could supply that. */
 static bool is_infra(const struct engine_file *file, const struct spec *spec)
 {
-    AUTO_FREE char *store = spec->home ? adapter_store_of(spec->home) : NULL;
+    AUTO_FREE char *store = spec->engine_dir ? adapter_store_of(spec->engine_dir) : NULL;
     AUTO_FREE char *owner = must(strndup(file->owner, CONTAINER_ID_LEN));
     AUTO_JSON json_object *found = json_new_array();
 

@@ -27,7 +27,7 @@ json_object *origin_shared_mount(json_object *config, const char *bundle, const 
 /* Names its image in a request to the compiler, and lets that read it. It needs a `directory`. */
 void origin_name_image(const struct origin *origin, const struct adapter *engine,
                        json_object *request);
-/* Sets the spec's `kind`, `home` and labels, and its `name`: the engine's, else its short id. */
+/* Sets the spec's `kind`, `engine_dir` and labels, and its `name`: the engine's, else its short id. */
 int origin_identify(const struct origin *origin, struct spec *spec, struct error *error);
 /* Replaces the spec's `hosts` and its DNS. The container must not have run yet. */
 int origin_describe_network(struct origin *origin, struct spec *spec, struct error *error);

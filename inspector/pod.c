@@ -55,9 +55,9 @@ int pod_identify(json_object *config, const char *bundle, struct spec *spec, str
         return 0;
     AUTO_FREE char *life = xasprintf("%s %s", pod.uid, pod.container);
 
-    spec->home = find_directory(config, &pod);
+    spec->engine_dir = find_directory(config, &pod);
     /* To take it for no pod would be as wrong, since its namespace's ceiling would be lost. */
-    if (!spec->home && !pod.is_pause && !strstr(bundle, CRI_NAMESPACE))
+    if (!spec->engine_dir && !pod.is_pause && !strstr(bundle, CRI_NAMESPACE))
         return fail(error, -EPERM,
                     "its annotations tell of a pod, but it has none of the kubelet's mounts");
     spec->kind = &kinds[pod.is_pause ? KIND_PAUSE : KIND_POD];
@@ -70,7 +70,7 @@ int pod_identify(json_object *config, const char *bundle, struct spec *spec, str
     spec->image = text_escape(pod.image, strnlen(pod.image, LABEL_BYTES_MAX));
     spec->pod_namespace = TAKE(pod.namespace);
     /* The kubelet restarts a container under a new id. */
-    if (spec->home)
+    if (spec->engine_dir)
         spec->life_id = must(SHA256Data((const uint8_t *)life, strlen(life), NULL));
     return 1;
 }

@@ -6,7 +6,7 @@
 
 #include "protocol/spec.h"
 
-/* Sets its kind, name and labels, and its home. 1, or 0 if it is of no pod. */
+/* Sets its kind, name and labels, and its `engine_dir`. 1, or 0 if it is of no pod. */
 int pod_identify(json_object *config, const char *bundle, struct spec *spec, struct error *error);
 /* Adds the source of its policy, if a ConfigMap or an annotation is one. Adds to `warnings` too. */
 void pod_find_policy(json_object *config, const char *bundle, struct spec *spec, char **warnings);

@@ -34,14 +34,15 @@ static int load(struct postern_bpf *skeleton, struct error *error)
 
 /* Bare descriptors are kept, so that libbpf's copy of the object can go. */
 #define COPY(fd) fcntl(fd, F_DUPFD_CLOEXEC, 0)
-#define KEEP(map) ((kernel->map = COPY(bpf_map__fd(pins_find(from->obj, #map)))) >= 0)
+#define KEEP_AS(field, pin) ((kernel->field = COPY(bpf_map__fd(pins_find(from->obj, pin)))) >= 0)
+#define KEEP(map) KEEP_AS(map, #map)
 
 static bool keep_maps(struct kernel *kernel, const struct postern_bpf *from)
 {
     return KEEP(sandboxes) && KEEP(address_rules) && KEEP(name_rules) && KEEP(more_rules) &&
            KEEP(tallies) && KEEP(grants) && KEEP(names) && KEEP(flows) && KEEP(totals) &&
            KEEP(events) && KEEP(limits) && KEEP(meters) && KEEP(rows) && KEEP(row_numbers) &&
-           KEEP(turns) && KEEP(purposes) && KEEP(guarded) && KEEP(holds) && KEEP(tap_majors);
+           KEEP_AS(broker_notes, "turns") && KEEP(purposes) && KEEP(guarded) && KEEP(holds) && KEEP(tap_majors);
 }
 
 static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)

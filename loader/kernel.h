@@ -36,7 +36,7 @@ enum hook {
 
 struct kernel {
     int sandboxes, address_rules, name_rules, more_rules, tallies, grants, names, flows, totals,
-        events, limits, meters, rows, row_numbers, turns, purposes, guarded, holds, tap_majors;
+        events, limits, meters, rows, row_numbers, broker_notes, purposes, guarded, holds, tap_majors;
     struct {
         int fd;
         int attach_type;

@@ -29,7 +29,7 @@ static const struct kernel_rule *look_up(const int *map, const void *key)
 #define bpf_ktime_get_boot_ns() 0
 #define bpf_map_lookup_elem(map, key) look_up(map, key)
 #define bpf_loop(count, step, context, flags)                                                      \
-    for (uint32_t turn = 0; turn < (count) && !(step)(turn, context); turn++)
+    for (uint32_t index = 0; index < (count) && !(step)(index, context); index++)
 
 #include "bpf/match.h"
 

@@ -21,7 +21,7 @@ int netns_of_socket(int socket)
     return fd < 0 ? -errno : fd;
 }
 
-static int home(void)
+static int daemons_netns(void)
 {
     static int fd = -1;
 
@@ -32,15 +32,15 @@ static int home(void)
 
 static int enter(int netns)
 {
-    if (home() < 0)
-        return home();
+    if (daemons_netns() < 0)
+        return daemons_netns();
     return setns(netns, CLONE_NEWNET) < 0 ? -errno : 0;
 }
 
 static void leave(void)
 {
     /* Anything that the daemon did next would happen inside a sandbox. */
-    if (setns(home(), CLONE_NEWNET) < 0)
+    if (setns(daemons_netns(), CLONE_NEWNET) < 0)
         abort();
 }
 
@@ -82,7 +82,7 @@ bool netns_is_hosts(int netns)
 {
     struct stat asked, known;
 
-    if (fstat(netns, &asked) < 0 || fstat(home(), &known) < 0 || asked.st_ino == known.st_ino)
+    if (fstat(netns, &asked) < 0 || fstat(daemons_netns(), &known) < 0 || asked.st_ino == known.st_ino)
         return true;
     return stat("/proc/1/ns/net", &known) == 0 && asked.st_ino == known.st_ino;
 }

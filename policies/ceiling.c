@@ -347,7 +347,7 @@ bool policy_is_within(const struct policy *policy, const struct policy *other)
     return true;
 }
 
-void policy_cut_to(struct policy *policy, const struct policy *other)
+void policy_intersect(struct policy *policy, const struct policy *other)
 {
     AUTO_POLICY struct policy lost = {0};
     struct policy both = {0};

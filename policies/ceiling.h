@@ -34,4 +34,4 @@ bool policy_is_within(const struct policy *policy, const struct policy *other);
  * Leaves `policy` with the entries of either that the other covers, and the denials and limits of
  * both. It keeps its bare-names setting, on which the entries that are added to it later may rely.
  */
-void policy_cut_to(struct policy *policy, const struct policy *other);
+void policy_intersect(struct policy *policy, const struct policy *other);

@@ -388,7 +388,7 @@ static int parse(const char *text, size_t len, struct entry *entry, struct error
     if (text_starts_with(setting, "upload=")) {
         entry->rule.kind = RULE_ANY;
         entry->rule.deny = entry->rule.is_total = true;
-        entry->rule.is_firm = setting != lower;
+        entry->rule.is_additional = setting != lower;
         return parse_limit(setting + strlen("upload="), &entry->rule, error);
     }
     if (strchr(lower, '=') && !strchr(lower, '?') && !strstr(lower, "+upload=") &&

@@ -114,7 +114,7 @@ const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE])
     const char *scheme = shorten_for_broker(rule, ports);
 
     if (rule->is_total)
-        snprintf(text, RULE_TEXT_SIZE, "%s%s", rule->is_firm ? "!" : "", limit + 1);
+        snprintf(text, RULE_TEXT_SIZE, "%s%s", rule->is_additional ? "!" : "", limit + 1);
     else
         snprintf(text, RULE_TEXT_SIZE, "%s%s%s%s%s%s%s%s%s", rule->deny ? "!" : "", scheme, host,
                  ports, path, flags, rule->allow_private ? "+private" : "",

@@ -8,7 +8,7 @@ struct rule limit_alone(const struct policy *policy, const struct rule *rule)
 
     limit.kind = policy_rule_kind(policy, rule);
     limit.deny = true;
-    limit.is_firm = rule->is_total;
+    limit.is_additional = rule->is_total;
     limit.allow_private = limit.unchecked = limit.inspects = limit.is_proxy = false;
     limit.path = NULL;
     limit.methods = 0;

@@ -10,7 +10,7 @@ enum {
     PACKED_PRIVATE = 1 << 1,
     PACKED_UNCHECKED = 1 << 2,
     PACKED_TOTAL = 1 << 3,
-    PACKED_FIRM = 1 << 4,
+    PACKED_ADDITIONAL = 1 << 4,
     PACKED_INSPECTS = 1 << 5,
     PACKED_PROXY = 1 << 6,
 };
@@ -33,7 +33,7 @@ void policy_pack(const struct policy *policy, FILE *out)
             .kind = rule->kind,
             .flags = rule->deny * PACKED_DENY | rule->allow_private * PACKED_PRIVATE |
                      rule->unchecked * PACKED_UNCHECKED | rule->is_total * PACKED_TOTAL |
-                     rule->is_firm * PACKED_FIRM | rule->inspects * PACKED_INSPECTS |
+                     rule->is_additional * PACKED_ADDITIONAL | rule->inspects * PACKED_INSPECTS |
                      rule->is_proxy * PACKED_PROXY,
             .protocols = rule->protocols,
             .prefix_bits = rule->prefix_bits,
@@ -93,7 +93,7 @@ static bool take_rule(struct bytes *rest, struct rule *rule)
         .allow_private = packed.flags & PACKED_PRIVATE,
         .unchecked = packed.flags & PACKED_UNCHECKED,
         .is_total = packed.flags & PACKED_TOTAL,
-        .is_firm = packed.flags & PACKED_FIRM,
+        .is_additional = packed.flags & PACKED_ADDITIONAL,
         .inspects = packed.flags & PACKED_INSPECTS,
         .is_proxy = packed.flags & PACKED_PROXY,
         .protocols = packed.protocols,

@@ -91,7 +91,7 @@ static int compare_rules(const void *left, const void *right)
     if (order == 0)
         order = compare_requests(a, b) ?: compare_forces(a, b) ?: a->allow_private - b->allow_private;
     return order ?: a->unchecked - b->unchecked ?: (a->upload > b->upload) - (a->upload < b->upload)
-                 ?: (a->period_s > b->period_s) - (a->period_s < b->period_s) ?: a->is_firm - b->is_firm;
+                 ?: (a->period_s > b->period_s) - (a->period_s < b->period_s) ?: a->is_additional - b->is_additional;
 }
 
 int policy_compare(const struct policy *a, const struct policy *b)

@@ -43,7 +43,7 @@ struct rule {
     uint64_t upload;   /* the most bytes that may be sent under it, or 0 */
     uint32_t period_s; /* in each such time, or 0 */
     bool is_total;     /* `upload=`: a denying `*`, which takes in replies to inbound peers too */
-    bool is_firm;      /* `!upload=`: one that takes the place of no other */
+    bool is_additional;      /* `!upload=`: one that takes the place of no other */
     /* With either of these two, it allows or denies only some requests. */
     char *path;      /* in the normal form of policies/paths.h, or NULL */
     uint8_t methods; /* enum method bits; 0 for any */

@@ -24,7 +24,5 @@ int labels_parse(struct labels *labels, const char *text, struct error *error);
  * container's own. Its own come first, so that no image can crowd them out.
  */
 void labels_sort_out(struct labels *labels, json_object *merged, json_object *of_image);
-/* Sets `key` to an object of them, or of the own ones, unless there are none. */
-void labels_put(json_object *to, const char *key, const struct labels *labels, bool only_own);
-/* Whether such an object, which may be NULL, has every one of `wanted`. */
+/* Whether an object from labels_put(), which may be NULL, has every one of `wanted`. */
 bool labels_match(const struct labels *wanted, json_object *object);

@@ -12,8 +12,8 @@
 #define LOCK_FILE PATH_RUN "/attach.lock"
 
 static const char *const directories[] = {
-    [SHELF_ATTACHED] = PATH_ATTACHED,
-    [SHELF_KEPT] = PATH_KEPT,
+    [RECORD_ATTACHED] = PATH_ATTACHED,
+    [RECORD_KEPT] = PATH_KEPT,
 };
 
 static int is_record(const struct dirent *entry)
@@ -21,10 +21,10 @@ static int is_record(const struct dirent *entry)
     return entry->d_name[0] != '.' && text_ends_with(entry->d_name, SUFFIX);
 }
 
-int records_scan(enum shelf shelf, struct texts *ids)
+int records_scan(enum record_kind kind, struct texts *ids)
 {
     AUTO_FREE struct dirent **entries = NULL;
-    int count = scandir(directories[shelf], &entries, is_record, alphasort);
+    int count = scandir(directories[kind], &entries, is_record, alphasort);
 
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
@@ -35,11 +35,11 @@ int records_scan(enum shelf shelf, struct texts *ids)
     return count < 0 && errno != ENOENT ? -errno : 0;
 }
 
-struct texts records_list(enum shelf shelf)
+struct texts records_list(enum record_kind kind)
 {
     struct texts ids = {0};
 
-    (void)records_scan(shelf, &ids);
+    (void)records_scan(kind, &ids);
     return ids;
 }
 
@@ -58,29 +58,29 @@ int record_lock(const char *id, struct error *error)
     return take_fd(&fd);
 }
 
-static char *path_of(enum shelf shelf, const char *id)
+static char *path_of(enum record_kind kind, const char *id)
 {
-    return sandbox_name_is_valid(id) ? xasprintf("%s/%s" SUFFIX, directories[shelf], id)
+    return sandbox_name_is_valid(id) ? xasprintf("%s/%s" SUFFIX, directories[kind], id)
                                      : xstrdup("");
 }
 
-bool record_exists(enum shelf shelf, const char *id)
+bool record_exists(enum record_kind kind, const char *id)
 {
-    AUTO_FREE char *path = path_of(shelf, id);
+    AUTO_FREE char *path = path_of(kind, id);
 
     return access(path, F_OK) == 0;
 }
 
-bool record_is_gone(enum shelf shelf, const char *id)
+bool record_is_gone(enum record_kind kind, const char *id)
 {
-    AUTO_FREE char *path = path_of(shelf, id);
+    AUTO_FREE char *path = path_of(kind, id);
 
     return access(path, F_OK) < 0 && errno == ENOENT;
 }
 
-int record_load(enum shelf shelf, const char *id, json_object **record, struct error *error)
+int record_load(enum record_kind kind, const char *id, json_object **record, struct error *error)
 {
-    AUTO_FREE char *path = path_of(shelf, id);
+    AUTO_FREE char *path = path_of(kind, id);
     AUTO_JSON json_object *read = NULL;
     int err = json_read_file(path, CONTROL_MESSAGE_MAX, &read);
 
@@ -95,25 +95,25 @@ int record_load(enum shelf shelf, const char *id, json_object **record, struct e
     return 0;
 }
 
-int record_store(enum shelf shelf, const char *id, json_object *record, struct error *error)
+int record_store(enum record_kind kind, const char *id, json_object *record, struct error *error)
 {
-    AUTO_FREE char *path = path_of(shelf, id);
-    int err = *path ? file_make_dirs(directories[shelf], 0700) : -EINVAL;
+    AUTO_FREE char *path = path_of(kind, id);
+    int err = *path ? file_make_dirs(directories[kind], 0700) : -EINVAL;
 
     json_set_int(record, "format", RECORD_FORMAT);
     const char *text = json_line(record);
 
     /* After a crash, a lost edit would widen, and a lost record leave a container unconfined. */
     if (err || (err = file_replace_durably(path, text, strlen(text), 0600)))
-        return fail_errno(error, err, "cannot write %s", *path ? path : directories[shelf]);
+        return fail_errno(error, err, "cannot write %s", *path ? path : directories[kind]);
     return 0;
 }
 
-int record_read(enum shelf shelf, const char *id, struct spec *spec, struct error *error)
+int record_read(enum record_kind kind, const char *id, struct spec *spec, struct error *error)
 {
     AUTO_JSON json_object *record = NULL;
-    AUTO_FREE char *path = path_of(shelf, id);
-    int err = record_load(shelf, id, &record, error);
+    AUTO_FREE char *path = path_of(kind, id);
+    int err = record_load(kind, id, &record, error);
 
     if (err || spec_read(spec, SPEC_RECORD, record, error) == 0)
         return err;
@@ -121,19 +121,19 @@ int record_read(enum shelf shelf, const char *id, struct spec *spec, struct erro
     return fail(error, -EBADMSG, "%s is damaged: %s", path, error->text);
 }
 
-int record_write(enum shelf shelf, const char *id, const struct spec *spec, struct error *error)
+int record_write(enum record_kind kind, const char *id, const struct spec *spec, struct error *error)
 {
     AUTO_JSON json_object *record = spec_write(spec, SPEC_RECORD, json_new());
 
-    return record_store(shelf, id, record, error);
+    return record_store(kind, id, record, error);
 }
 
-int record_remove(enum shelf shelf, const char *id, struct error *error)
+int record_remove(enum record_kind kind, const char *id, struct error *error)
 {
-    AUTO_FREE char *path = path_of(shelf, id);
+    AUTO_FREE char *path = path_of(kind, id);
 
     /* A read-only file system refuses even where there is nothing to remove. */
-    if (record_exists(shelf, id) && unlink(path) < 0 && errno != ENOENT)
+    if (record_exists(kind, id) && unlink(path) < 0 && errno != ENOENT)
         return fail_errno(error, -errno, "cannot remove %s", path);
     return 0;
 }

@@ -105,7 +105,7 @@ static const struct field spec_fields[] = {
     {"fresh",           FLAG,   AT(is_fresh),            SPEC_REQUEST,               0, 0, NULL},
     {"again",           FLAG,   AT(is_again),            SPEC_REQUEST | SPEC_FACTS,  0, 0, NULL},
     {"lost",            FLAG,   AT(is_lost),             SPEC_REQUEST | SPEC_FACTS,  0, 0, NULL},
-    {"home",            TEXT,   AT(home),                FOUND,                      0, 0, NULL},
+    {"home",            TEXT,   AT(engine_dir),                FOUND,                      0, 0, NULL},
     {"netns_path",      TEXT,   AT(netns_path),          FOUND,                      0, 0, NULL},
     {"info",            TEXT,   AT(info),                FOUND,                      0, 0, NULL},
     {"hides_info",      FLAG,   AT(hides_info),          FOUND,                      0, 0, NULL},

@@ -113,7 +113,7 @@ struct spec {
     bool is_fresh; /* nothing has run in the cgroup yet */
     bool is_again; /* its container has restarted and runs, so it must get some policy */
     bool is_lost;  /* and its own cannot be used, so it gets none */
-    char *home;    /* a directory that its engine removes with the container */
+    char *engine_dir;    /* a directory that its engine removes with the container */
     char *netns_path;
     char *info;                /* the name of its directory in PATH_INFO, if it can see one */
     bool hides_info;           /* that directory is there for the broker's certificates alone */
@@ -186,6 +186,8 @@ void spec_set(char **field, const char *text);
 void sources_add_files(struct sources *to, const struct sources *from);
 /* Adds a copy, unless it has that placeholder. Returns whether it did. */
 bool loans_add(struct loans *loans, const struct loan *loan);
+/* Sets `key` to an object of them, or of the own ones, unless there are none. */
+void labels_put(json_object *to, const char *key, const struct labels *labels, bool only_own);
 /* Adds a copy. */
 void binds_add(struct binds *binds, struct bind bind);
 void binds_free(struct binds *binds);

@@ -28,13 +28,13 @@ int accept_spec(const struct bundle *bundle, json_object *proposed, struct spec 
                 struct error *error)
 {
     int err = spec_read(spec, SPEC_REQUEST, proposed, error);
-    /* To fetch the labels, Podman is run on the store that `home` names. */
-    bool has_own_home =
-        !spec->home || !spec->lacks_labels || is_same(spec->home, bundle->directory);
+    /* To fetch the labels, Podman is run on the store that `engine_dir` names. */
+    bool has_own_engine_dir =
+        !spec->engine_dir || !spec->lacks_labels || is_same(spec->engine_dir, bundle->directory);
     bool is_sound = !err && spec->kind && spec->kind->is_container && !spec->kind->has_record &&
                     sandbox_name_is_valid(spec->name) && is_same(spec->container_id, bundle->id) &&
                     spec->is_fresh && !spec->is_again && !spec->cgroup_id && !spec->netns_path &&
-                    spec->sources.count <= 1 && has_own_home;
+                    spec->sources.count <= 1 && has_own_engine_dir;
 
     ARRAY_EACH (source, &spec->sources)
         is_sound &= source->file ? is_policy_file(bundle->config, source->file) : !source->pin;

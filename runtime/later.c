@@ -24,7 +24,7 @@ static _Noreturn void become_postern(const struct spec *spec)
     if (file_find_program("postern", &program) == 0 && spec->kind->is_build)
         execl(program, "postern", "report-step", spec->name, id, NULL);
     else if (program)
-        execl(program, "postern", "fetch-labels", "--", spec->container_id, id, spec->home, NULL);
+        execl(program, "postern", "fetch-labels", "--", spec->container_id, id, spec->engine_dir, NULL);
     _exit(STATUS_FAILED);
 }
 

@@ -279,7 +279,7 @@ static int launch(struct sandbox *sandbox)
         return pid;
     child_forget(pid);
     AUTO_FD int roots = orders_write_roots();
-    int fds[] = {postern.kernel.turns, postern.kernel.purposes, roots, broker->listeners.fd[0],
+    int fds[] = {postern.kernel.broker_notes, postern.kernel.purposes, roots, broker->listeners.fd[0],
                  broker->listeners.fd[1]};
 
     if (roots < 0)
@@ -386,5 +386,5 @@ void broker_end(struct sandbox *sandbox)
     if (!sandbox->broker_cgroup_id)
         return;
     broker_cgroups_prune();
-    kernel_prune(postern.kernel.turns, sizeof(struct number_key), is_note_of, sandbox);
+    kernel_prune(postern.kernel.broker_notes, sizeof(struct number_key), is_note_of, sandbox);
 }

@@ -15,7 +15,7 @@ static bool is_being_replaced;
 static void start(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
     struct launch how = {.argv = (char *[]){"postern", "reattach", NULL}, .link = -1};
-    AUTO(texts_free) struct texts ids = records_list(SHELF_ATTACHED);
+    AUTO(texts_free) struct texts ids = records_list(RECORD_ATTACHED);
 
     if (watcher.pid || ids.count == 0)
         return;
@@ -49,9 +49,9 @@ void reattach_restart(void)
 
 int reattach_forget(const char *container_id, struct error *error)
 {
-    if (!record_exists(SHELF_ATTACHED, container_id))
+    if (!record_exists(RECORD_ATTACHED, container_id))
         return -ENOENT;
-    int err = record_remove(SHELF_ATTACHED, container_id, error);
+    int err = record_remove(RECORD_ATTACHED, container_id, error);
 
     if (!err)
         reattach_restart();
@@ -61,10 +61,10 @@ int reattach_forget(const char *container_id, struct error *error)
 int reattach_update(const char *container_id, const char *own, struct error *error)
 {
     AUTO_SPEC struct spec record = {0};
-    int err = record_read(SHELF_ATTACHED, container_id, &record, error);
+    int err = record_read(RECORD_ATTACHED, container_id, &record, error);
 
     if (err || (record.policy && strcmp(record.policy, own) == 0))
         return err == -ENOENT ? 0 : err;
     spec_set(&record.policy, own);
-    return record_write(SHELF_ATTACHED, container_id, &record, error);
+    return record_write(RECORD_ATTACHED, container_id, &record, error);
 }

@@ -101,7 +101,7 @@ static void remember(struct client *client, const struct sandbox *sandbox, bool 
     }
     if (spec->kind->is_of_pod)
         follow_start();
-    kept_note_home(spec);
+    kept_note_engine_dir(spec);
     if (spec->ca && !had_authority && kept_store(spec, sandbox->rules.lasting, &why))
         client_warn(client, "its next start may have another certificate authority: %s", why.text);
 }
@@ -173,7 +173,7 @@ static int detach_one(struct client *client, struct sandbox *sandbox, struct err
 
 static int detach_all(struct client *client, struct error *error)
 {
-    AUTO(texts_free) struct texts ids = records_list(SHELF_ATTACHED);
+    AUTO(texts_free) struct texts ids = records_list(RECORD_ATTACHED);
     int err = 0;
 
     while (!err && !TAILQ_EMPTY(&sandboxes))

@@ -114,11 +114,11 @@ static void on_edited(struct change *change, struct sandbox *sandbox, int err)
     resolver_set_policy(sandbox, client_reply, client);
 }
 
-/* Version 0.1.0 did not store a container's home, so the command finds it out. */
-static int learn_home(struct revision *revision)
+/* Version 0.1.0 did not store a container's `engine_dir`, so the command finds it out. */
+static int learn_engine_dir(struct revision *revision)
 {
-    if (!revision->next.home && revision->next.kind->is_container)
-        spec_set(&revision->next.home, revision->client->asked.home);
+    if (!revision->next.engine_dir && revision->next.kind->is_container)
+        spec_set(&revision->next.engine_dir, revision->client->asked.engine_dir);
     return 0;
 }
 
@@ -149,7 +149,7 @@ int edits_edit(struct client *client, struct error *error)
                                                .op = op,
                                                .client = client,
                                                .only_tries = client->only_tries,
-                                               .amend = learn_home},
+                                               .amend = learn_engine_dir},
                                   .what = strcmp(op, "narrow") == 0 ? "reload" : op,
                                   .author = client,
                                   .done = on_edited});

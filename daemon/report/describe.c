@@ -27,7 +27,7 @@ json_object *describe_name(const struct sandbox *sandbox)
     json_set_id(named, "id", sandbox->config.id);
     json_set_text(named, "container_id", sandbox->spec.container_id);
     json_set_text(named, "cgroup", sandbox->path);
-    json_set_text(named, "home", sandbox->spec.home);
+    json_set_text(named, "home", sandbox->spec.engine_dir);
     labels_put(named, "labels", &sandbox->spec.labels, false);
     labels_put(named, "own_labels", &sandbox->spec.labels, true);
     if (sandbox_is_hidden(sandbox))

@@ -8,7 +8,7 @@
 #include "daemon/sandbox/meters.h"
 #include "loader/connections.h"
 #include "loader/maps.h"
-#include "loader/spread.h"
+#include "loader/namespaces.h"
 
 #define SWEEP_GAP_MIN_NS 20000000ULL
 #define SWEEP_GAP_MAX_NS 750000000ULL /* for each network namespace */
@@ -38,24 +38,24 @@ static bool owns_cgroup(const struct sandbox_config *config, uint64_t cgroup_id)
 }
 
 /* Its threads are gone through only where there is a sign that it uses other namespaces. */
-static void find_namespaces(struct sandbox *sandbox, struct spread *spread)
+static void find_namespaces(struct sandbox *sandbox, struct namespaces *namespaces)
 {
     struct tally tally = kernel_tally(&postern.kernel, sandbox->config.id);
     bool has_used_others = false;
 
     if (sandbox->sockets.count > 0)
-        spread_add(spread, netns_of_socket(sandbox->sockets.fd[0]));
+        namespaces_add(namespaces, netns_of_socket(sandbox->sockets.fd[0]));
     for (size_t i = 0; i < TALLY_NETNS; i++) {
         has_used_others |= tally.other_netns[i] != 0;
         if (tally.other_netns[i] == sandbox->config.host_netns_cookie)
-            spread_add(spread, file_open_netns(0));
+            namespaces_add(namespaces, file_open_netns(0));
     }
-    if (!has_used_others && sandbox->sweeping.is_swept && !sandbox->sweeping.is_spread)
+    if (!has_used_others && sandbox->sweeping.is_swept && !sandbox->sweeping.has_many_netns)
         return;
-    spread_add_threads(spread, sandbox->config.id);
-    sandbox->sweeping.is_spread |= spread->count > 1;
+    namespaces_add_threads(namespaces, sandbox->config.id);
+    sandbox->sweeping.has_many_netns |= namespaces->count > 1;
     for (size_t i = 0; i < TALLY_NETNS; i++)
-        spread->is_partial |= tally.other_netns[i] && !spread_has(spread, tally.other_netns[i]);
+        namespaces->is_partial |= tally.other_netns[i] && !namespaces_has(namespaces, tally.other_netns[i]);
 }
 
 static struct sweep plan_sweep(const struct sandbox *sandbox, const struct open_netns *netns,
@@ -121,17 +121,17 @@ static bool sweep_netns(struct sandbox *sandbox, const struct open_netns *netns,
 struct swept aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
 {
     static int last_failure;
-    AUTO(spread_close) struct spread spread = {0};
+    AUTO(namespaces_close) struct namespaces namespaces = {0};
     struct swept swept = {0};
     bool is_done = true;
 
     if (sandbox->damage) /* its policy is not known */
         return swept;
-    find_namespaces(sandbox, &spread);
-    for (size_t i = 0; i < spread.count; i++)
-        is_done &= sweep_netns(sandbox, &spread.at[i], before, &swept);
-    swept.is_partial = spread.is_partial;
-    swept.netns_count = spread.count;
+    find_namespaces(sandbox, &namespaces);
+    for (size_t i = 0; i < namespaces.count; i++)
+        is_done &= sweep_netns(sandbox, &namespaces.at[i], before, &swept);
+    swept.is_partial = namespaces.is_partial;
+    swept.netns_count = namespaces.count;
     sandbox->sweeping.aborted += swept.aborted;
     total += swept.aborted;
     sandbox->sweeping.is_swept =
@@ -244,13 +244,13 @@ static int add_refused_peers(const struct sandbox *sandbox, const struct open_ne
 
 void aborts_sweep_older(struct sandbox *sandbox, done_fn *done, void *arg)
 {
-    AUTO(spread_close) struct spread spread = {0};
+    AUTO(namespaces_close) struct namespaces namespaces = {0};
     struct peers peers = {0};
     bool has_failed = false;
 
-    find_namespaces(sandbox, &spread);
-    for (size_t i = 0; i < spread.count; i++)
-        has_failed |= add_refused_peers(sandbox, &spread.at[i], &peers) != 0;
+    find_namespaces(sandbox, &namespaces);
+    for (size_t i = 0; i < namespaces.count; i++)
+        has_failed |= add_refused_peers(sandbox, &namespaces.at[i], &peers) != 0;
     if (!has_failed && peers.count == 0) {
         sandbox->sweeping.is_swept = true;
         done(arg);

@@ -17,7 +17,7 @@ struct sweeping {
     TAILQ_ENTRY(sandbox) link;
     bool is_in_line;
     bool is_swept;   /* whole, since the attach or since this daemon started */
-    bool is_spread;  /* its threads were then in more than one network namespace */
+    bool has_many_netns;  /* its threads were then in more than one network namespace */
     bool is_priming; /* its older connections wait for their names to be looked up */
     uint64_t aborted;
 };

@@ -107,7 +107,7 @@ void holds_pass(struct sandbox *sandbox)
     struct hold before = {0};
     struct error why;
 
-    if (!record_exists(SHELF_ATTACHED, id))
+    if (!record_exists(RECORD_ATTACHED, id))
         return;
     struct hold_key key = key_of(id);
 
@@ -127,7 +127,7 @@ static bool has_no_record(const void *key, void *arg UNUSED)
     const struct hold_key *held = key;
     AUTO_FREE char *id = must(strndup(held->id, HOLD_ID_LEN));
 
-    return held->prefixlen > 0 && record_is_gone(SHELF_ATTACHED, id);
+    return held->prefixlen > 0 && record_is_gone(RECORD_ATTACHED, id);
 }
 
 static bool holds_any(void)
@@ -211,7 +211,7 @@ void holds_start(void)
 {
     AUTO(texts_free) struct texts ids = {0};
     AUTO(texts_free) struct texts tops = list_tops();
-    int err = records_scan(SHELF_ATTACHED, &ids);
+    int err = records_scan(RECORD_ATTACHED, &ids);
     bool has_records = err || ids.count > 0;
     struct sandbox *sandbox;
     struct error why;

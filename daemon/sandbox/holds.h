@@ -1,6 +1,6 @@
 /*
  * Keeps each attached container silent from a restart until it is attached again (bpf/hold.h).
- * The kernel holds one entry for each record of SHELF_ATTACHED, or one for all containers if those
+ * The kernel holds one entry for each record of RECORD_ATTACHED, or one for all containers if those
  * cannot be listed. The top cgroups that need the program are named by empty files in PATH_HELD,
  * since a reboot takes both away.
  */

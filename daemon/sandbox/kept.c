@@ -21,7 +21,7 @@ int kept_forget(const char *container_id, struct error *error)
 {
     if (unwritten && container_id)
         json_object_object_del(unwritten, container_id);
-    return record_remove(SHELF_KEPT, container_id, error);
+    return record_remove(RECORD_KEPT, container_id, error);
 }
 
 /* With no edits yet. Earlier releases need the two keys for them all the same. */
@@ -29,7 +29,7 @@ static json_object *new_record(const struct spec *spec)
 {
     json_object *record = spec_write(spec, SPEC_LIFELONG, json_new());
 
-    json_set_text(record, "home", spec->home);
+    json_set_text(record, "home", spec->engine_dir);
     json_set_text(record, "removed", "");
     json_set(record, "added", json_new_array());
     return record;
@@ -40,31 +40,31 @@ int kept_reset(const char *container_id, struct error *error)
     AUTO_JSON json_object *record = NULL;
     AUTO_SPEC struct spec lifelong = {0};
 
-    if (record_load(SHELF_KEPT, container_id, &record, error) ||
+    if (record_load(RECORD_KEPT, container_id, &record, error) ||
         spec_read(&lifelong, SPEC_LIFELONG, record, error) ||
         !(lifelong.spent.count || lifelong.ca))
         return kept_forget(container_id, error);
-    spec_set(&lifelong.home, json_get_text(record, "home"));
+    spec_set(&lifelong.engine_dir, json_get_text(record, "home"));
     AUTO_JSON json_object *rest = new_record(&lifelong);
 
     if (unwritten)
         json_object_object_del(unwritten, container_id);
-    return record_store(SHELF_KEPT, container_id, rest, error);
+    return record_store(RECORD_KEPT, container_id, rest, error);
 }
 
 /* ---- When a container goes ---- */
 
 /* Its engine's whole store may only be unmounted, so that must still be there. */
-static bool is_gone(const char *home)
+static bool is_gone(const char *engine_dir)
 {
-    AUTO_FREE char *store = xstrdup(home);
+    AUTO_FREE char *store = xstrdup(engine_dir);
 
-    return access(home, F_OK) < 0 && errno == ENOENT && access(dirname(store), F_OK) == 0;
+    return access(engine_dir, F_OK) < 0 && errno == ENOENT && access(dirname(store), F_OK) == 0;
 }
 
-static void watch_home(const char *home)
+static void watch_engine_dir(const char *engine_dir)
 {
-    AUTO_FREE char *store = home ? xstrdup(home) : NULL;
+    AUTO_FREE char *store = engine_dir ? xstrdup(engine_dir) : NULL;
 
     if (store && notices >= 0)
         inotify_add_watch(notices, dirname(store), IN_DELETE | IN_ONLYDIR);
@@ -75,20 +75,20 @@ static void review(const char *id, bool was_removed)
 {
     AUTO_JSON json_object *record = NULL;
     struct error ignored;
-    const char *home =
-        record_load(SHELF_KEPT, id, &record, &ignored) ? NULL : json_get_text(record, "home");
+    const char *engine_dir =
+        record_load(RECORD_KEPT, id, &record, &ignored) ? NULL : json_get_text(record, "home");
     AUTO_FREE char *ending = xasprintf("/%s", id);
 
-    if (home && (is_gone(home) ||
-                 (was_removed && strlen(id) != FULL_ID_LEN && text_ends_with(home, ending))))
+    if (engine_dir && (is_gone(engine_dir) ||
+                 (was_removed && strlen(id) != FULL_ID_LEN && text_ends_with(engine_dir, ending))))
         kept_forget(id, &ignored);
     else
-        watch_home(home);
+        watch_engine_dir(engine_dir);
 }
 
 static void review_all(void)
 {
-    AUTO(texts_free) struct texts ids = records_list(SHELF_KEPT);
+    AUTO(texts_free) struct texts ids = records_list(RECORD_KEPT);
 
     ARRAY_EACH (id, &ids)
         review(*id, false);
@@ -125,7 +125,7 @@ void kept_start(void)
 static void retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
     json_object_object_foreach (unwritten, id, record)
-        if (record_store(SHELF_KEPT, id, record, &(struct error){""}) == 0)
+        if (record_store(RECORD_KEPT, id, record, &(struct error){""}) == 0)
             json_object_object_del(unwritten, id);
     if (json_object_object_length(unwritten) > 0)
         daemon_after(&retry_timer, NS_PER_S, retry, NULL);
@@ -147,11 +147,11 @@ int kept_store(const struct spec *spec, const struct blob *lasting, struct error
     json_copy_keys(record, edits, keys, COUNT(keys));
     if (json_get_text(edits, "policy"))
         spec_write(spec, SPEC_SOURCES, record);
-    int err = record_store(SHELF_KEPT, id_of(spec), record, error);
+    int err = record_store(RECORD_KEPT, id_of(spec), record, error);
 
     unwritten = unwritten ?: json_new();
     json_object_object_del(unwritten, id_of(spec));
-    watch_home(spec->home);
+    watch_engine_dir(spec->engine_dir);
     if (err) {
         json_set(unwritten, id_of(spec), TAKE(record));
         daemon_after(&retry_timer, NS_PER_S, retry, NULL);
@@ -161,29 +161,29 @@ int kept_store(const struct spec *spec, const struct blob *lasting, struct error
 
 int kept_catch_up(const struct spec *spec, const struct blob *lasting, struct error *error)
 {
-    return record_exists(SHELF_KEPT, id_of(spec)) ? 0 : kept_store(spec, lasting, error);
+    return record_exists(RECORD_KEPT, id_of(spec)) ? 0 : kept_store(spec, lasting, error);
 }
 
-void kept_note_home(const struct spec *spec)
+void kept_note_engine_dir(const struct spec *spec)
 {
     AUTO_JSON json_object *record = NULL;
     struct error ignored;
 
-    if (!spec->home || record_load(SHELF_KEPT, id_of(spec), &record, &ignored) ||
+    if (!spec->engine_dir || record_load(RECORD_KEPT, id_of(spec), &record, &ignored) ||
         json_get_text(record, "home"))
         return;
-    json_set_text(record, "home", spec->home);
-    if (record_store(SHELF_KEPT, id_of(spec), record, &ignored) == 0)
-        watch_home(spec->home);
+    json_set_text(record, "home", spec->engine_dir);
+    if (record_store(RECORD_KEPT, id_of(spec), record, &ignored) == 0)
+        watch_engine_dir(spec->engine_dir);
 }
 
 /* An id that a user chose may be used again, for a container in another bundle. */
 static bool is_anothers(json_object *record, const struct spec *spec)
 {
-    const char *home = json_get_text(record, "home");
+    const char *engine_dir = json_get_text(record, "home");
 
-    return strlen(id_of(spec)) != FULL_ID_LEN && home && spec->home &&
-           strcmp(home, spec->home) != 0;
+    return strlen(id_of(spec)) != FULL_ID_LEN && engine_dir && spec->engine_dir &&
+           strcmp(engine_dir, spec->engine_dir) != 0;
 }
 
 int kept_read(struct spec *spec, json_object **edits, struct error *error)
@@ -193,7 +193,7 @@ int kept_read(struct spec *spec, json_object **edits, struct error *error)
     if (notices >= 0)
         on_notices(notices, 0, NULL);
     json_object *waiting = id_of(spec) ? json_get(unwritten, id_of(spec), json_type_object) : NULL;
-    int err = waiting ? 0 : record_load(SHELF_KEPT, id_of(spec), &record, error);
+    int err = waiting ? 0 : record_load(RECORD_KEPT, id_of(spec), &record, error);
 
     if (waiting)
         json_object_deep_copy(waiting, &record, NULL);

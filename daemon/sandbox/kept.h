@@ -16,8 +16,8 @@ int kept_catch_up(const struct spec *spec, const struct blob *lasting, struct er
 /* Gives a container that starts again its SPEC_LIFELONG. `edits` gets the rest, if it has a record.
  */
 int kept_read(struct spec *spec, json_object **edits, struct error *error);
-/* Version 0.1.0 did not know its containers' homes, so their records learn it at the next start. */
-void kept_note_home(const struct spec *spec);
+/* Version 0.1.0 did not know a container's `engine_dir`, so their records learn it at the next start. */
+void kept_note_engine_dir(const struct spec *spec);
 int kept_forget(const char *container_id, struct error *error);
 /* The same, but what is no edit stays. */
 int kept_reset(const char *container_id, struct error *error);

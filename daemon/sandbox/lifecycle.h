@@ -6,7 +6,7 @@
 
 /* From then on, a sandbox ends when its cgroup does. */
 int lifecycle_start(struct error *error);
-/* The same now, and not at the loop's next turn. With a spec, only those of its name or container.
+/* The same at once. With a spec, only those of its name or container.
  */
 void lifecycle_catch_up(const struct spec *related);
 

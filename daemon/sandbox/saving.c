@@ -109,6 +109,6 @@ void saving_start(void)
     kernel_prune(postern.kernel.meters, sizeof(struct number_key), is_stale_meter, NULL);
     kernel_prune(postern.kernel.rows, sizeof(struct row_key), is_stale_row, NULL);
     kernel_prune(postern.kernel.row_numbers, sizeof(struct number_key), is_of_stale_epoch, NULL);
-    kernel_prune(postern.kernel.turns, sizeof(struct number_key), is_of_stale_epoch, NULL);
+    kernel_prune(postern.kernel.broker_notes, sizeof(struct number_key), is_of_stale_epoch, NULL);
     on_turn(-1, 0, NULL);
 }

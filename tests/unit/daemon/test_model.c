@@ -35,7 +35,7 @@ struct sets {
 static struct model {
     struct sets own, update, removed, added;
     unsigned kept; /* allowed with --keep */
-    bool is_updated, is_kept, is_cut;
+    bool is_updated, is_kept, is_within_own;
     bool has_bounds; /* the host has defaults and a ceiling */
 } model;
 
@@ -55,7 +55,7 @@ static struct sets before_additions(void)
     struct sets base = minus(model.is_updated ? model.update : model.own, model.removed);
     struct sets own = model.own;
 
-    if (!model.is_cut || !((base.allowed & ~covered_by(own)) | (own.denied & ~base.denied)))
+    if (!model.is_within_own || !((base.allowed & ~covered_by(own)) | (own.denied & ~base.denied)))
         return base;
     return minus((struct sets){(base.allowed & covered_by(own)) | (own.allowed & covered_by(base)),
                                base.denied | own.denied},
@@ -136,7 +136,7 @@ static void drop_edits(void)
 {
     model.removed = model.added = (struct sets){0};
     model.kept = 0;
-    model.is_cut = model.is_kept = false;
+    model.is_within_own = model.is_kept = false;
 }
 
 static void allow(void)
@@ -198,7 +198,7 @@ static void restart(void)
 {
     model.own = random() % 2 ? model.own : draw_own();
     model.removed.denied = model.added.allowed = 0;
-    model.is_cut = model.is_updated && !model.is_kept;
+    model.is_within_own = model.is_updated && !model.is_kept;
     ask("{'op':'detach','name':'c'}");
     assert_int_equal(ask("{'op':'attach','cgroup_id':'1','kind':'runtime','name':'c',"
                          "'container_id':'abc','policy':'%s'}",

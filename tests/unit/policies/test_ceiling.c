@@ -68,7 +68,7 @@ static uint64_t limit_for(const struct policy *policy, const struct attempt *att
         if (!rule.upload || rule.upload >= lowest)
             continue;
         rule.kind = policy_rule_kind(policy, &rule);
-        rule.deny = rule.is_total = rule.is_firm = false;
+        rule.deny = rule.is_total = rule.is_additional = false;
         rule.upload = 0;
         policy_add(&alone, &rule);
         policy_seal(&alone);
@@ -305,7 +305,7 @@ static void a_denial_never_allows_more(void **state)
 }
 
 /* This is what a container gets back after a restart, and what `reload --all` takes on trust. */
-static void a_policy_cut_to_another_reaches_only_what_both_do(void **state)
+static void a_policy_intersect_another_reaches_only_what_both_do(void **state)
 {
     size_t reached = 0;
 
@@ -320,7 +320,7 @@ static void a_policy_cut_to_another_reaches_only_what_both_do(void **state)
         AUTO_POLICY struct policy both = policy_of(texts[0]);
 
         assert_true(policy_is_within(&first, &first));
-        policy_cut_to(&both, &second);
+        policy_intersect(&both, &second);
         reached += count_all_reached((struct comparison){&both, {&first}, texts[1], texts[0]});
         count_all_reached((struct comparison){&both, {&second}, texts[0], texts[1]});
     }
@@ -330,7 +330,7 @@ static void a_policy_cut_to_another_reaches_only_what_both_do(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_policy_cut_to_another_reaches_only_what_both_do),
+        cmocka_unit_test(a_policy_intersect_another_reaches_only_what_both_do),
         cmocka_unit_test(a_denial_never_allows_more),
         cmocka_unit_test(nothing_within_a_ceiling_reaches_what_it_refuses),
     };

@@ -136,8 +136,8 @@ static void any_id_gives_a_valid_name(void **state)
         0);
     assert_string_equal(shortened.name, "0123456789ab");
     assert_string_equal(mended.name, "0my-job.1");
-    assert_null(shortened.home);
-    assert_string_equal(mended.home, "/nowhere");
+    assert_null(shortened.engine_dir);
+    assert_string_equal(mended.engine_dir, "/nowhere");
 }
 
 int main(void)

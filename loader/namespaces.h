@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 
-#define SPREAD_MAX 64
+#define NAMESPACES_MAX 64
 
 struct open_netns {
     int fd;
@@ -13,15 +13,15 @@ struct open_netns {
     uint64_t cookie;
 };
 
-struct spread {
-    struct open_netns at[SPREAD_MAX];
+struct namespaces {
+    struct open_netns at[NAMESPACES_MAX];
     size_t count;
     bool is_partial; /* there may be others, which could not be opened or were too many */
 };
 
-void spread_close(struct spread *spread);
+void namespaces_close(struct namespaces *namespaces);
 /* Takes over `netns`, which may be a negative errno. One that it has already is left out. */
-void spread_add(struct spread *spread, int netns);
+void namespaces_add(struct namespaces *namespaces, int netns);
 /* Adds those that the cgroup's threads are in. */
-void spread_add_threads(struct spread *spread, uint64_t cgroup_id);
-bool spread_has(const struct spread *spread, uint64_t cookie);
+void namespaces_add_threads(struct namespaces *namespaces, uint64_t cgroup_id);
+bool namespaces_has(const struct namespaces *namespaces, uint64_t cookie);
