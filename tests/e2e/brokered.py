@@ -8,9 +8,9 @@ import pytest
 
 from containers import CONFIG
 from lab import probes
-from lab.product import postern, postern_json
+from lab.product import DAEMON_LOG, find_daemon, postern, postern_json
 from lab.servers import certificate
-from lab.system import BUILD, STATE
+from lab.system import BUILD, STATE, run
 
 KEY = "made-up-key-0123456789"
 VERSIONS = {1: "--http1.1", 2: "--http2"}
@@ -73,10 +73,11 @@ def agent(sandbox, origin):
 
 
 @pytest.fixture
-def sanitized(daemon, origin):
-    """A daemon whose brokers run under ASan and UBSan."""
-    trust_the_lab()
-    running = daemon(program=BUILD / "sanitized/postern")
-    yield running
+def sanitized(spares, origin):
+    """A daemon whose brokers run under ASan and UBSan, also where the other programs do not."""
+    spares.provide(BUILD / "sanitized")
+    if not find_daemon():
+        run(BUILD / "sanitized/postern", "run", "--", "true")
+    yield
     for sign in "Sanitizer", "runtime error", "broker:":
-        assert sign not in running.output()
+        assert sign not in DAEMON_LOG.read_text(errors="replace")

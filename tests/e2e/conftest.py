@@ -15,7 +15,8 @@ from lab.internet import Internet
 from lab.origin import Origin
 from lab.servers import Web, certificate
 from lab.sink import Sink
-from lab.system import empty, run
+from lab.spare import Spares
+from lab.system import run
 from lab.upstream import Upstream
 from lab.witness import Witness
 
@@ -52,17 +53,23 @@ def upstream(shared_upstream):
     return shared_upstream
 
 
+@pytest.fixture(scope="session")
+def spares():
+    product.spares = Spares()
+    yield product.spares
+    product.spares.end()
+
+
 @pytest.fixture(autouse=True)
-def clean_slate():
+def clean_slate(spares):
     """Each test starts with no daemon, state, log or configuration."""
+    spares.offer()
     yield
     if product.DAEMON_LOG.exists():
         print(product.DAEMON_LOG.read_text(errors="backslashreplace"))
-    # An emulated kernel takes many seconds to verify the programs, so there a daemon is kept.
-    if "LAB_GUEST" in os.environ and product.daemon_pid():
-        product.postern("detach", "--all")
-        empty(product.DAEMON_LOG.parent)
-    else:
+    try:
+        spares.take_back()
+    finally:
         product.forget_everything()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from lab import addresses as at
 from lab.engines import RUNTIME, rootfs
 from lab.process import Process
-from lab.product import postern_json
+from lab.product import postern_json, will_attach
 from lab.system import CLONE_NEWNET, SLOWDOWN, libc, run, wait_for
 
 CONFIG = Path("/etc/postern/postern.conf")
@@ -117,5 +117,6 @@ class Bundle:
     def run(self, script=None, runtime=RUNTIME):
         if script:
             self.save(script)
+        will_attach()
         return run(runtime, "run", "--bundle", self.path.name, "job", check=False, env={},
                    cwd=self.path.parent)

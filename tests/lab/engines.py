@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, Iterator
 
+from .product import will_attach
 from .servers import certificate
 from .system import BUILD, STATE, run, wait_for
 
@@ -78,6 +79,8 @@ class Engine:
     remove_options: tuple[str, ...] = ()
 
     def __call__(self, *arguments: Any, **options: Any) -> subprocess.CompletedProcess:
+        if "--runtime=postern" in arguments:
+            will_attach()
         return run(*self.client, *arguments, **options)
 
     def import_image(self, name: str, root: Path, *changes: str) -> str:

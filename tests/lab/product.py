@@ -19,10 +19,24 @@ SANDBOX_STATE = Path("/run/postern/sandboxes")
 PID_FILE = Path("/run/postern/daemon.pid")
 BROKERS = Path("/sys/fs/cgroup/postern-brokers")
 DAEMON_LOG = Path("/var/log/postern/daemon.log")
+DIRECTORIES = [Path(place, "postern") for place in ("/run", "/sys/fs/bpf", "/var/log", "/var/lib")]
+spares: Any = None  # a spare.Spares, under pytest
+
+
+def will_attach() -> None:
+    if spares:
+        spares.provide()
+
+
+def minds_the_daemon() -> None:
+    if spares:
+        spares.decline()
 
 
 def postern(*arguments: Any, **options: Any) -> subprocess.CompletedProcess:
     """Runs `postern`, which must succeed unless check=False."""
+    if arguments[:1] in (("attach",), ("run",)):
+        will_attach()
     return run("postern", *arguments, **options)
 
 
@@ -37,6 +51,11 @@ def events(*arguments: Any) -> list[dict]:
 
 def daemon_pid() -> Optional[int]:
     """Of the lab's daemon, whoever started it."""
+    minds_the_daemon()
+    return find_daemon()
+
+
+def find_daemon() -> Optional[int]:
     with contextlib.suppress(OSError, ValueError):
         pid = int(PID_FILE.read_text())
         if os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("postern-daemon"):
@@ -82,8 +101,7 @@ def forget_everything() -> None:
             end_process(process)
     for broker in broker_pids():
         end_process(broker)
-    for directory in ("/run/postern", "/sys/fs/bpf/postern", "/var/log/postern",
-                      "/var/lib/postern"):
+    for directory in DIRECTORIES:
         shutil.rmtree(directory, ignore_errors=True)
     empty(Path("/etc/postern"))
 
@@ -92,6 +110,7 @@ class Daemon:
     """`postern daemon`, started at once. Daemon(max_grants=8) passes --set max-grants=8."""
 
     def __init__(self, program: Any = "postern", **settings: Any) -> None:
+        minds_the_daemon()
         self.program, self.settings = program, settings
         self._log = STATE / "daemon.log"
         self._log.write_text("")
