@@ -85,7 +85,7 @@ $(BUILD)/postern.bpf.o: bpf/postern.bpf.c $(wildcard bpf/*.h) vmlinux.h
 $(BUILD)/postern.skel.h: $(BUILD)/postern.bpf.o
 	$(BPFTOOL) gen skeleton $< name postern_bpf > $@
 
-$(foreach kind,obj asan fuzz,$(BUILD)/$(kind)/loader/kernel.o): $(BUILD)/postern.skel.h
+$(foreach kind,obj instrumented,$(BUILD)/$(kind)/loader/kernel.o): $(BUILD)/postern.skel.h
 
 # ---- The presets, as C strings. Their directory is a prerequisite so that a removal counts. ----
 
@@ -95,54 +95,57 @@ $(BUILD)/presets.inc: policies/presets/. $(sort $(wildcard policies/presets/*.tx
 		echo "{\"$$(basename $$file .txt)\","; sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo '},'; \
 	done > $@
 
-$(foreach kind,obj asan fuzz,$(BUILD)/$(kind)/policies/presets.o): $(BUILD)/presets.inc
+$(foreach kind,obj instrumented,$(BUILD)/$(kind)/policies/presets.o): $(BUILD)/presets.inc
 
-# ---- Unit tests: tests/unit/DIR/test_NAME.c, under ASan and UBSan ----
+# ---- One build under ASan and UBSan, for unit tests, fuzzers and the programs themselves ----
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
-
-.PHONY: unit-tests
-unit-tests: $(UNIT_TESTS) $(BUILD)/sanitized/postern-broker
-
-$(BUILD)/asan/%.o: %.c
-	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -MD -MP -c -o $@ $<
-
-$(BUILD)/asan/all.a: $(call objects,asan,$(SOURCES)) $(LLHTTP_OBJECTS)
-	@rm -f $@
-	$(AR) rcs $@ $^
-
-$(BUILD)/tests/unit/%: $(BUILD)/asan/tests/unit/%.o $(BUILD)/asan/all.a
-	@mkdir -p $(@D)
-	$(CC) $(SANITIZERS) -o $@ $^ $(LIBS) -lcmocka
-
-# The broker under the same, beside copies of the programs that start it.
-$(BUILD)/sanitized/postern-broker: $(BUILD)/asan/broker/main.o $(BUILD)/asan/all.a $(PROGRAMS)
-	install -D -t $(@D) $(filter-out %-broker,$(PROGRAMS))
-	$(CC) $(SANITIZERS) -o $@ $(filter-out $(PROGRAMS),$^) $(LIBS)
-
-# ---- Fuzzers: tests/fuzz/fuzz_NAME.c, with seeds in tests/fuzz/corpus/NAME ----
-
+# Their seeds are in tests/fuzz/corpus/NAME.
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+SANITIZED := $(PROGRAMS:$(BUILD)/%=$(BUILD)/sanitized/%)
+# For the fuzzers. Tracing comparisons too would slow the rest, so only `make fuzz` adds that.
+COVERAGE := -fsanitize-coverage=inline-8bit-counters,pc-table
 
-.PHONY: fuzzers
+.PHONY: unit-tests fuzzers sanitized
+unit-tests: $(UNIT_TESTS)
 fuzzers: $(FUZZERS)
+sanitized: $(SANITIZED)
 
-$(BUILD)/fuzz/%.o: %.c
+$(BUILD)/instrumented/tests/unit/%.o $(BUILD)/instrumented/tests/lab/%.o: override COVERAGE :=
+$(BUILD)/instrumented/tests/lab/%.o: SANITIZERS := -O1 -g
+$(BUILD)/instrumented/%.o: %.c
 	@mkdir -p $(@D)
-	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
+	$(CLANG) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) $(COVERAGE) -MD -MP -c -o $@ $<
 
-$(BUILD)/fuzz/all.a: $(call objects,fuzz,$(SOURCES)) $(LLHTTP_OBJECTS)
+$(BUILD)/instrumented/all.a: $(call objects,instrumented,$(SOURCES)) $(LLHTTP_OBJECTS)
 	@rm -f $@
 	$(AR) rcs $@ $^
 
-$(BUILD)/tests/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(BUILD)/fuzz/all.a
+$(BUILD)/tests/unit/%: $(BUILD)/instrumented/tests/unit/%.o $(BUILD)/instrumented/all.a
 	@mkdir -p $(@D)
-	$(CLANG) $(SANITIZERS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+	$(CLANG) $(SANITIZERS) -Wl,--as-needed -o $@ $^ $(LIBS) -lcmocka
+
+$(BUILD)/tests/fuzz/%: $(BUILD)/instrumented/tests/fuzz/%.o $(BUILD)/instrumented/all.a
+	@mkdir -p $(@D)
+	$(CLANG) $(SANITIZERS) -fsanitize=fuzzer -Wl,--as-needed -o $@ $^ $(LIBS)
+
+# With these links, the directory can be the BUILD of a lab.
+$(BUILD)/sanitized/sanitized:
+	@mkdir -p $(@D)
+	ln -sfn ../release $(@D)/release
+	ln -sfn . $@
+
+$(BUILD)/sanitized/postern: $(BUILD)/instrumented/cli/main.o
+$(BUILD)/sanitized/postern-runc: $(BUILD)/instrumented/runtime/main.o
+$(INTERNAL:$(BUILD)/%=$(BUILD)/sanitized/%): $(BUILD)/sanitized/postern-%: $(BUILD)/instrumented/%/main.o
+$(SANITIZED): $(BUILD)/instrumented/tests/lab/sanitizers.o $(BUILD)/instrumented/all.a | $(BUILD)/sanitized/sanitized
+	$(CLANG) $(SANITIZERS) -Wl,--as-needed,--wrap=seccomp_load,--wrap=setrlimit -o $@ \
+		$(filter %.o,$^) $(filter %.a,$^) $(LIBS)
 
 # ---- The lab: tests, lint, demo and benchmark ----
 
 FUZZ_SECONDS ?= 300
+END_TO_END := $(wildcard tests/e2e/test_*.py)
 IN_PARALLEL = --no-print-directory --silent --jobs=$(shell nproc)
 FOR_TESTS = $(IN_PARALLEL) WERROR=-Werror
 # What sudo built stays its caller's, so that a plain `make` works afterwards; but not the roots
@@ -157,8 +160,8 @@ C_FILES := $(call find_files,-name '*.[ch]')
 TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 export BUILD
-# The releases that tests/e2e/test_upgrade.py upgrades from, the last one last.
-RELEASES := 52bd451 776695d
+# The releases that tests/e2e/test_upgrade.py upgrades from.
+RELEASES := 52bd451 776695d d88f49e
 
 .PHONY: release
 release: $(RELEASES:%=$(BUILD)/release/%/built)
@@ -168,17 +171,25 @@ $(BUILD)/release/%/built:
 	mkdir -p $(@D)
 	git -c safe.directory=$(CURDIR) archive --output=$(@D)/source.tar $*
 	tar -xf $(@D)/source.tar -C $(@D) --exclude=tests
-	$(MAKE) -C $(@D) BUILD=build CFLAGS=-O1 WARNINGS= all
+	$(MAKE) -C $(@D) BUILD=build CFLAGS=-O0 HARDENING=-fPIE WARNINGS= all
 	touch $@
 
-.PHONY: test test-kernels test-hosts fuzz demo bench lint lint-style
+.PHONY: test test-sanitized test-kernels test-hosts fuzz demo bench lint lint-style
 
 test:
 	@tests/install-packages build lab lint fuzz test engines package bench
 	@echo "Building and linting"
-	@$(MAKE) $(FOR_TESTS) all release lint-style unit-tests fuzzers $(BUILD)/bench-load
+	@$(MAKE) $(FOR_TESTS) all release lint-style unit-tests fuzzers sanitized $(BUILD)/bench-load
 	@$(GIVE_BACK)
-	@tests/run $(UNIT_TESTS) $(FUZZERS) $(wildcard tests/e2e/test_*.py)
+	@tests/run $(UNIT_TESTS) $(FUZZERS) $(END_TO_END)
+
+# The files that are left out look at the plain build, or make their own.
+test-sanitized:
+	@tests/install-packages build lab fuzz test engines
+	@$(MAKE) $(FOR_TESTS) release sanitized
+	@$(GIVE_BACK)
+	@BUILD=$(BUILD)/sanitized tests/run \
+		$(filter-out %/test_layout.py %/test_install.py %/test_bench.py,$(END_TO_END))
 
 test-kernels:
 	@tests/install-packages build lab test engines kernels
@@ -193,9 +204,9 @@ test-hosts:
 
 fuzz:
 	@tests/install-packages build lab fuzz
-	@$(MAKE) $(FOR_TESTS) fuzzers
+	@$(MAKE) $(FOR_TESTS) fuzzers BUILD=$(BUILD)/fuzz COVERAGE=-fsanitize=fuzzer-no-link
 	@$(GIVE_BACK)
-	@tests/run --fuzz-seconds $(FUZZ_SECONDS) $(FUZZERS)
+	@tests/run --fuzz-seconds $(FUZZ_SECONDS) $(FUZZERS:$(BUILD)/%=$(BUILD)/fuzz/%)
 
 demo:
 	@tests/install-packages build lab
@@ -273,4 +284,4 @@ dist:
 clean:
 	rm -rf $(BUILD)
 
--include $(shell find $(addprefix $(BUILD)/,obj asan fuzz) -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,obj instrumented) -name '*.d' 2>/dev/null)

@@ -13,6 +13,7 @@ from lab import engines, product
 from lab.box import Box
 from lab.internet import Internet
 from lab.origin import Origin
+from lab.sanitizers import Reports
 from lab.servers import Web, certificate
 from lab.sink import Sink
 from lab.spare import Spares
@@ -20,13 +21,23 @@ from lab.system import run
 from lab.upstream import Upstream
 from lab.witness import Witness
 
+ENGINES = {"docker", "podman", "engine", "builder"}
 
-def pytest_collection_modifyitems(items):
-    """Tests of a bare cgroup do the same whichever engines are installed."""
-    if os.environ.get("LAB_ENGINES_ONLY"):
-        items[:] = [item for item in items
-                    if {"docker", "podman", "engine"} & set(item.fixturenames)
-                    or not {"sandbox", "sanitized"} & set(item.fixturenames)]
+
+def pytest_collection_modifyitems(config, items):
+    """LAB_PART=engines keeps the tests that `on-engines` runs, and LAB_PART=rest the others."""
+    def depends_on_engines(item):
+        # Tests of a bare cgroup do the same whichever engines are installed.
+        uses = set(item.fixturenames)
+        return item.path in files and bool(uses & ENGINES or not uses & {"sandbox", "sanitized"})
+
+    if part := os.environ.get("LAB_PART"):
+        # No release is built where the newer engines are.
+        files = {item.path for item in items
+                 if ENGINES & set(item.fixturenames) and item.path.name != "test_upgrade.py"}
+        others = [item for item in items if depends_on_engines(item) != (part == "engines")]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item not in others]
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -54,14 +65,25 @@ def upstream(shared_upstream):
 
 
 @pytest.fixture(scope="session")
-def spares():
+def reports():
+    return Reports()
+
+
+@pytest.fixture(scope="session")
+def spares(reports):
     product.spares = Spares()
     yield product.spares
     product.spares.end()
+    fail_on(reports.take())
+
+
+def fail_on(report):
+    if report:
+        pytest.fail(f"a sanitizer reported:\n{report}", pytrace=False)
 
 
 @pytest.fixture(autouse=True)
-def clean_slate(spares):
+def clean_slate(spares, reports):
     """Each test starts with no daemon, state, log or configuration."""
     spares.offer()
     yield
@@ -71,6 +93,7 @@ def clean_slate(spares):
         spares.take_back()
     finally:
         product.forget_everything()
+        fail_on(reports.take())
 
 
 @pytest.fixture
@@ -163,7 +186,7 @@ def dockerd(internet):
 def docker(dockerd, clean_slate):
     yield dockerd
     dockerd.remove_containers()
-    dockerd("network", "prune", "--force")
+    dockerd.remove_networks()
 
 
 @pytest.fixture(scope="session")

@@ -111,12 +111,12 @@ class Bundle:
         return json.loads((self.path / "config.json").read_text())
 
     def save(self, script):
+        will_attach()
         self.config["process"]["args"] = ["sh", "-c", script]
         (self.path / "config.json").write_text(json.dumps(self.config))
 
     def run(self, script=None, runtime=RUNTIME):
         if script:
             self.save(script)
-        will_attach()
         return run(runtime, "run", "--bundle", self.path.name, "job", check=False, env={},
                    cwd=self.path.parent)

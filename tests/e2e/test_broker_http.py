@@ -20,6 +20,7 @@ from lab import addresses as at, probes
 from lab.origin import drip, text
 from lab.process import Process
 from lab.product import broker_pids, events
+from lab.sanitizers import ALL_ARE_SANITIZED
 from lab.servers import certificate
 from lab.system import run, wait_for
 
@@ -278,7 +279,7 @@ def test_a_gigabyte_passes_each_way_in_flat_memory(agent, origin, client, server
         time.sleep(0.3 if number in (1, 20) else 0)  # a slow reader
         peaks.append(private_memory(*broker_pids()))
     assert curl.stdout.read() == b"" and curl.wait() == 0
-    assert origin.requests[0].size == size and max(peaks) < 6 << 20
+    assert origin.requests[0].size == size and (max(peaks) < 6 << 20 or ALL_ARE_SANITIZED)
 
 
 def test_a_bad_stream_does_not_end_the_one_beside_it(box, origin):

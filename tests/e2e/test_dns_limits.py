@@ -12,6 +12,7 @@ import pytest
 from lab import probes, queries
 from lab.product import events, postern_json
 from lab.queries import NOERROR, SERVFAIL, addresses, ask, leave_pending, quick_reply, quick_wire
+from lab.sanitizers import memory_limit
 from lab.system import wait_for
 
 MEMORY_CAP = 64 << 20  # for the daemon and the resolver, each
@@ -26,7 +27,7 @@ def start(daemon, sandbox, upstream):
 
     def start_capped(descriptors=None, **settings):
         def cap():
-            resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+            resource.setrlimit(resource.RLIMIT_DATA, memory_limit(MEMORY_CAP))
             if descriptors:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
 

@@ -18,7 +18,10 @@ STAGED = STATE / "staged"
 def built():
     clone = STATE / "clone"
     shutil.copytree(TOP, clone, ignore=shutil.ignore_patterns(".git", "build", BUILD.name))
-    run("make", "-C", clone, "deb", timeout=400, env=os.environ | {"DEB_BUILD_OPTIONS": "terse"})
+    # `make test-hosts` builds and runs an optimised package.
+    quickly = {"DEB_BUILD_OPTIONS": "terse noopt nostrip", "DEB_CFLAGS_STRIP": "-g",
+               "DEB_LDFLAGS_APPEND": "-s"}
+    run("make", "-C", clone, "deb", timeout=400, env=os.environ | quickly)
     shutil.move(next(clone.glob("build/deb/postern_*.deb")), PACKAGE)
     run("make", "-C", clone / "build/deb/source", "install", f"DESTDIR={STAGED}")
     shutil.rmtree(clone)

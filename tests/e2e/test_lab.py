@@ -1,5 +1,7 @@
 """The lab itself: every other test relies on unconfined traffic arriving, and being seen to."""
 
+import os
+import signal
 import socket
 import struct
 
@@ -7,8 +9,9 @@ import dns.message
 import pytest
 
 from lab import addresses as at
-from lab import probes
+from lab import probes, product
 from lab.box import NOBODY
+from lab.sanitizers import SANITIZED
 from lab.system import run, wait_for
 from lab.witness import TCP_FIN, TCP_SYN
 
@@ -98,3 +101,33 @@ def test_web_serves_a_trusted_certificate(control, web, family):
 def test_a_docker_container_reaches_the_internet(docker, web):
     fetched = docker.run(docker.tools_image, "curl", "-sS", "https://off.lab.test", check=True)
     assert fetched.stdout == "hello from off.lab.test\n"
+
+
+def test_a_spare_daemon_shows_nothing_of_its_last_test(spares, sandbox, upstream):
+    daemons = set()
+    for _ in range(2):
+        assert not any(directory.exists() for directory in product.DIRECTORIES)
+        upstream.reset()
+        box = sandbox("api.lab.test", name="job")
+        assert product.events() == [] and len(product.postern_json("list")) == 1
+        assert box.call(probes.tcp_echo, "api.lab.test") and upstream.names() == ["api.lab.test"]
+        assert not box.call(probes.passes, at.OFF4)
+        daemons.add(product.find_daemon())
+        box.remove()
+        spares.take_back()
+    assert len(daemons) == 1
+
+    assert product.daemon_pid() is None
+    sandbox()
+    assert product.daemon_pid() not in daemons, "a test that asks gets a daemon of its own"
+
+
+def test_a_report_is_seen_from_another_user_under_seccomp(daemon, sandbox, reports):
+    resolver = daemon(program=SANITIZED / "postern").resolver_pid()
+    assert sandbox("api.lab.test").call(probes.tcp_echo, "api.lab.test")
+    status = run("cat", f"/proc/{resolver}/status").stdout
+    assert "Seccomp:\t2" in status and os.stat(f"/proc/{resolver}").st_uid != 0
+    assert reports.take() == ""
+    product.end_process(resolver, signal.SIGSEGV)
+    report = reports.take()
+    assert "AddressSanitizer: SEGV" in report, report

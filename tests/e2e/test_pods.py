@@ -98,12 +98,10 @@ def cluster_dns(internet):
 
 
 @pytest.fixture(params=["containerd", "cri-o"])
-def pod(request, daemon, control, cluster_dns, tmp_path):
-    running = daemon()
+def pod(request, control, cluster_dns, tmp_path):
     CEILINGS.mkdir()
     CONFIG.write_text(f"namespace-ceilings = {CEILINGS}\ncluster-dns = {CLUSTER_DNS}\n")
     made = Pod(tmp_path, control().netns, request.param)
-    made.daemon = running
     yield made
     made.stop()
 
@@ -157,11 +155,12 @@ def test_another_cluster_domain_needs_no_flag(pod, cluster_dns):
     assert not pod.reaches("node.k8s.example") and pod.reaches("db.data.svc.k8s.example")
 
 
-def test_a_config_map_is_followed_and_a_broken_one_is_told_of(pod):
+def test_a_config_map_is_followed_and_a_broken_one_is_told_of(daemon, pod):
     def change(text, wanted):
         pod.volume("configmap", text)
         wait_for(lambda: wanted in json.dumps(events("--changes")[-1]), wanted)
 
+    running = daemon()
     (CEILINGS / "team.txt").write_text("*.lab.test")
     pod.start(mounts=[(pod.volume("configmap", "api.lab.test"), "/etc/agent")])
     assert pod.reaches("api.lab.test")
@@ -170,9 +169,9 @@ def test_a_config_map_is_followed_and_a_broken_one_is_told_of(pod):
         change(text, cause)
         assert cause in postern_json("show", "team_agent_main")["policy_error"]
         assert pod.reaches("www.lab.test") and not pod.reaches(at.API4)
-    pod.daemon.kill()
+    running.kill()
     pod.volume("configmap", "cdn.lab.test")
-    pod.daemon.start()
+    running.start()
     wait_for(lambda: rules("team_agent_main") == ["cdn.lab.test"], "the change that it missed")
     assert "policy_error" not in postern_json("show", "team_agent_main")
 

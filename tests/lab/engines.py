@@ -2,17 +2,19 @@
 
 import contextlib
 import functools
+import http.client
 import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 from typing import Any, Iterator
 
 from .product import will_attach
 from .servers import certificate
-from .system import BUILD, STATE, run, wait_for
+from .system import BUILD, SLOWDOWN, STATE, run, wait_for
 
 RUNTIME = BUILD / "postern-runc"
 IMAGE = "lab"  # busybox
@@ -76,10 +78,9 @@ class Engine:
     client: tuple[str, ...]
     run_options: tuple[str, ...] = ()
     build_options: tuple[str, ...] = ()
-    remove_options: tuple[str, ...] = ()
 
     def __call__(self, *arguments: Any, **options: Any) -> subprocess.CompletedProcess:
-        if "--runtime=postern" in arguments:
+        if "--runtime=postern" in arguments or arguments[0] == "build":
             will_attach()
         return run(*self.client, *arguments, **options)
 
@@ -109,10 +110,6 @@ class Engine:
     def inspect(self, container: str) -> dict:
         return json.loads(self("container", "inspect", container).stdout)[0]
 
-    def remove_containers(self) -> None:
-        if containers := self("ps", "--all", "--quiet").stdout.split():
-            self("rm", "--force", "--volumes", *self.remove_options, *containers)
-
 
 class Docker(Engine):
     """dockerd on its usual socket, with the runtime `postern` and the image IMAGE."""
@@ -137,7 +134,32 @@ class Docker(Engine):
 
     def _answers(self) -> bool:
         assert self.process.poll() is None, (STATE / "dockerd.log").read_text()
-        return os.path.exists("/run/docker.sock") and self("version", check=False).returncode == 0
+        with contextlib.suppress(OSError):
+            return self._ask("GET", "/version")[0] == 200
+        return False
+
+    @staticmethod
+    def _ask(method: str, path: str) -> tuple[int, bytes]:
+        """For the lab's own chores. The client takes far longer to start than to do them."""
+        with contextlib.closing(http.client.HTTPConnection("docker")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(60 * SLOWDOWN)
+            connection.sock.connect("/run/docker.sock")
+            connection.request(method, path)
+            reply = connection.getresponse()
+            return reply.status, reply.read()
+
+    def remove_containers(self) -> None:
+        def are_gone() -> bool:
+            containers = json.loads(self._ask("GET", "/containers/json?all=1")[1])
+            for container in containers:
+                self._ask("DELETE", f"/containers/{container['Id']}?force=1&v=1")
+            return not containers
+
+        wait_for(are_gone, "the containers to go", timeout=60)
+
+    def remove_networks(self) -> None:
+        assert self._ask("POST", "/networks/prune")[0] == 200
 
     def stop_daemon(self) -> None:
         self.process.terminate()
@@ -176,7 +198,6 @@ class Podman(Engine):
     client = ("podman",)
     build_options = ("--pull=never", "--ulimit=nofile=1024", "--ulimit=nproc=1024")
     run_options = ("--pull=never", "--pids-limit=0")
-    remove_options = ("--depend", "--ignore")
     socket = "/run/podman/podman.sock"
 
     def __init__(self) -> None:
@@ -200,6 +221,10 @@ class Podman(Engine):
             yield
         finally:
             run("postern", "setup", "podman", "--undo")
+
+    def remove_containers(self) -> None:
+        if containers := self("ps", "--all", "--quiet").stdout.split():
+            self("rm", "--force", "--volumes", "--depend", "--ignore", *containers)
 
     def start_service(self) -> subprocess.Popen:
         Path(self.socket).parent.mkdir(exist_ok=True)

@@ -12,31 +12,26 @@ import shutil
 import signal
 import threading
 from pathlib import Path
-from typing import NamedTuple, Optional
+from typing import Iterator, Optional
 
 from . import addresses as at, product
 from .kernel import COUNTED_MAPS, PINS
 from .system import BUILD, run, wait_for
 
-ETC, RESOLV_CONF = Path("/etc/postern"), Path("/etc/resolv.conf")
-# Under any other configuration, a test's daemon is its own.
-USUAL_CONFIG = re.compile(r"(broker-ca-file = /run/lab/tls/ca\.pem\n)?")
+CONFIG, RESOLV_CONF = Path("/etc/postern/postern.conf"), Path("/etc/resolv.conf")
+# These need no restart. With any other key, a test gets a daemon of its own.
+LIVE_SETTING = re.compile(
+    r"(broker-ca-file|build-policy|ceiling|cluster-dns|cluster-domain|defaults|"
+    r"image-policy|info|namespace-ceilings|permit-capabilities|weak) = .*")
 libbpf = ctypes.CDLL("libbpf.so.1")
 
 
-class Kind(NamedTuple):
-    programs: Path
-    config: str
-
-
-def _host_files() -> list[Optional[bytes]]:
-    paths = [Path("/etc", name) for name in ("resolv.conf", "hosts", "passwd", "group")]
-    return [path.read_bytes() if path.is_file() else None for path in paths]
-
-
-def _mounts() -> list[str]:
-    return [line for line in Path("/proc/self/mounts").read_text().splitlines()
-            if re.search(r"^\S+ /(\S*/postern\b|sys/fs/|var/log |var/lib |etc\b)", line)]
+def _host() -> tuple:
+    """What else a test may change, and a daemon takes in only as it starts."""
+    files = [Path("/etc", name) for name in ("resolv.conf", "hosts", "passwd", "group")]
+    mounts = re.findall(r"^\S+ /(?:\S*/postern\b|sys/fs/|var/log |var/lib |etc\b).*",
+                        Path("/proc/self/mounts").read_text(), re.MULTILINE)
+    return [path.is_file() and path.read_bytes() for path in files], mounts, shutil.which("postern")
 
 
 def _files_in(directory: Path) -> list[Path]:
@@ -64,13 +59,59 @@ def _signal(pid: int, how: int) -> None:
             os.kill(process, how)
 
 
+@contextlib.contextmanager
+def _unconfigured() -> Iterator[None]:
+    aside = CONFIG.with_name("aside")
+    with contextlib.suppress(FileNotFoundError):
+        CONFIG.rename(aside)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            aside.rename(CONFIG)
+
+
+def _tidy() -> None:
+    """Fails the test if the daemon keeps anything of a sandbox that is gone."""
+    usual = RESOLV_CONF.read_text()
+    # The resolver forgets its answers, and how its servers behaved, when those change.
+    RESOLV_CONF.write_text(f"nameserver {at.NSD4}\n")
+    try:
+        run("postern", "detach", "--all")
+        wait_for(lambda: not _maps_in_use() and not product.broker_pids(),
+                 "the daemon to clear away its sandboxes")
+        run("postern", "log")  # which waits for the records that are on their way
+    finally:
+        RESOLV_CONF.write_text(usual)
+    for path in _files_in(product.DAEMON_LOG.parent) + _files_in(Path("/var/lib/postern")):
+        if path == product.DAEMON_LOG:
+            os.truncate(path, 0)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _put_aside(pid: int) -> None:
+    _signal(pid, signal.SIGSTOP)
+    for directory in product.DIRECTORIES:
+        with contextlib.suppress(FileNotFoundError):
+            directory.rename(_aside(directory, pid))
+
+
+def _wake(pid: int) -> int:
+    for directory in product.DIRECTORIES:
+        with contextlib.suppress(FileNotFoundError):
+            _aside(directory, pid).rename(directory)
+    _signal(pid, signal.SIGCONT)
+    return pid
+
+
 class Spares:
-    """One for each set of programs and each usual configuration."""
+    """One for each directory of programs."""
 
     def __init__(self) -> None:
-        self._host = _host_files(), _mounts()
-        self._waiting: dict[Kind, int] = {}
-        self._lent: Optional[tuple[Kind, int]] = None
+        self._usual_host = _host()
+        self._waiting: dict[Path, int] = {}
+        self._lent: Optional[tuple[Path, int]] = None
         self._is_declined = True
         self._owner, self._lock = os.getpid(), threading.Lock()
 
@@ -82,78 +123,38 @@ class Spares:
         """This test minds which daemon runs. It gets no spare from now on, and leaves none."""
         self._is_declined = True
 
-    def provide(self, programs: Optional[Path] = None) -> None:
+    def provide(self, programs: Path = BUILD) -> None:
         """For the moment at which Postern would start a daemon itself."""
         if os.getpid() != self._owner:
             return
         with self._lock:
             if self._is_declined or any(path.exists() for path in product.DIRECTORIES):
                 return
-            kind = self._kind(programs)
-            if kind in self._waiting:
-                self._lent = kind, self._wake(kind)
-            elif kind:
-                run(kind.programs / "postern", "run", "--", "true")
-                self._tidy()
-                self._lent = kind, product.find_daemon()
+            settings = CONFIG.read_text(errors="replace").splitlines() if CONFIG.is_file() else []
+            if _host() != self._usual_host or not all(map(LIVE_SETTING.fullmatch, settings)):
+                return
+            if programs in self._waiting:
+                self._lent = programs, _wake(self._waiting.pop(programs))
+                return
+            with _unconfigured():
+                run(programs / "postern", "run", "--", "true")
+                _tidy()
+            self._lent = programs, product.find_daemon()
 
     def take_back(self) -> None:
         """After a test. Whatever this leaves is for forget_everything()."""
-        if not self._lent or self._is_declined or product.find_daemon() != self._lent[1]:
+        if not self._lent or self._is_declined or _host() != self._usual_host:
             return
-        kind, pid = self._lent
-        if (_host_files(), _mounts()) != self._host or not self._has_only_helpers(pid):
-            return
-        self._tidy()
-        _signal(pid, signal.SIGSTOP)
-        for directory in product.DIRECTORIES:
-            with contextlib.suppress(FileNotFoundError):
-                directory.rename(_aside(directory, pid))
-        self._waiting[kind] = pid
+        programs, pid = self._lent
+        # The command runs as its child to watch an engine, which the next test may not have.
+        if product.find_daemon() == pid and "postern" not in product.children(pid).values():
+            with _unconfigured():
+                _tidy()
+            _put_aside(pid)
+            self._waiting[programs] = pid
 
     def end(self) -> None:
         """In good order, so that a sanitized daemon looks for leaks."""
         while self._waiting:
-            product.end_process(self._wake(next(iter(self._waiting))), signal.SIGTERM)
+            product.end_process(_wake(self._waiting.popitem()[1]), signal.SIGTERM)
             product.forget_everything()
-
-    def _kind(self, programs: Optional[Path]) -> Optional[Kind]:
-        config = ETC / "postern.conf"
-        if (_host_files(), _mounts()) != self._host or set(ETC.iterdir()) - {config}:
-            return None
-        text = config.read_text(errors="replace") if config.is_file() else ""
-        if not USUAL_CONFIG.fullmatch(text) or shutil.which("postern") != str(BUILD / "postern"):
-            return None
-        return Kind((programs or BUILD).resolve(), text)
-
-    def _wake(self, kind: Kind) -> int:
-        pid = self._waiting.pop(kind)
-        for directory in product.DIRECTORIES:
-            with contextlib.suppress(FileNotFoundError):
-                _aside(directory, pid).rename(directory)
-        _signal(pid, signal.SIGCONT)
-        return pid
-
-    @staticmethod
-    def _has_only_helpers(pid: int) -> bool:
-        """Attached containers have a watcher, which is the command and talks to their engine."""
-        return "postern" not in product.children(pid).values()
-
-    @staticmethod
-    def _tidy() -> None:
-        """Fails the test if the daemon keeps anything of a sandbox that is gone."""
-        usual = RESOLV_CONF.read_text()
-        # The resolver forgets its answers, and how its servers behaved, when those change.
-        RESOLV_CONF.write_text(f"nameserver {at.NSD4}\n")
-        try:
-            run("postern", "detach", "--all")
-            wait_for(lambda: not _maps_in_use() and not product.broker_pids(),
-                     "the daemon to clear away its sandboxes")
-            run("postern", "log")  # which waits for the records that are on their way
-        finally:
-            RESOLV_CONF.write_text(usual)
-        for path in _files_in(product.DAEMON_LOG.parent) + _files_in(Path("/var/lib/postern")):
-            if path == product.DAEMON_LOG:
-                os.truncate(path, 0)
-            else:
-                path.unlink(missing_ok=True)
