@@ -47,7 +47,8 @@ struct finding check_policy_restricts(const struct subject *subject)
 
     if (!load_policy(subject, RESULT_FAIL, &policy, &found))
         return found;
-    for (const struct rule *rule = policy.rules; rule < policy.rules + policy.count; rule++) {
+    for (const struct rule *rule = policy.rules; rule && rule < policy.rules + policy.count;
+         rule++) {
         char text[RULE_TEXT_SIZE];
         bool is_whole_family =
             rule->kind == RULE_ADDRESS && rule->prefix_bits == (addr_is_v4(&rule->addr) ? 96 : 0);
