@@ -17,8 +17,8 @@ from lab import addresses as at, frames, probes
 from lab.box import NOBODY
 from lab.internet import BRIDGE
 from lab.kernel import PINS, filters
-from lab.product import events, postern
-from lab.system import ip, run, short_of_descriptors, sysctl, wait_for
+from lab.product import daemon_pid, events, postern
+from lab.system import descriptors_of, ip, run, short_of_descriptors, sysctl, wait_for
 
 TUNSETIFF, TAP_WITHOUT_HEADER = 0x400454ca, 0x1002
 ONLY_RAW = ("setpriv", "--bounding-set=-all,+net_raw")
@@ -110,7 +110,8 @@ def test_the_guard_holds_without_the_daemon_and_follows_new_devices(daemon, sand
 def notices():
     """How many bytes of them wait for the daemon, and how many were lost."""
     waiting = [line.split() for line in Path("/proc/net/netlink").read_text().splitlines()[1:]]
-    [counts] = [(int(row[4]), int(row[8])) for row in waiting if row[3] == "00000011"]
+    [counts] = [(int(row[4]), int(row[8])) for row in waiting
+                if row[3] == "00000011" and f"socket:[{row[9]}]" in descriptors_of(daemon_pid())]
     return counts
 
 

@@ -48,6 +48,15 @@ def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: flo
     return value
 
 
+def descriptors_of(pid: int) -> list[str]:
+    """What each is, such as "socket:[1234]"."""
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.append(os.readlink(link))
+    return found
+
+
 @contextlib.contextmanager
 def short_of_descriptors(pid: int, spare: int = 0) -> Iterator[None]:
     """Meanwhile, that process can open only `spare` more."""
