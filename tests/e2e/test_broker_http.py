@@ -268,6 +268,7 @@ def private_memory(pid):
 @pytest.mark.parametrize("client, server, size",
                          [(1, 1, 1 << 30), (2, 1, 1 << 30), (1, 2, 64 << 20)])
 def test_a_gigabyte_passes_each_way_in_flat_memory(agent, origin, client, server, size):
+    size = 64 << 20 if ALL_ARE_SANITIZED else size  # where its memory cannot be judged
     piece, peaks = os.urandom(1 << 20), []
     origin.version, origin.answer = server, lambda seen: (200, [], [piece] * (size >> 20))
     box = agent("api.lab.test+inspect")

@@ -47,7 +47,6 @@ def while_looking_up(tmp_path):
     def race(box, names, attempt, targets):
         assert set(box.call(queries.rcodes, names)) == {NOERROR}
         asker, client = box.process(), box.process()
-        client.timeout = 120
         asker.start(look_up, names, done)
         outcomes = client.call(repeat, attempt, targets)
         assert asker.result() == {NOERROR}

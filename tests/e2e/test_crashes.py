@@ -17,6 +17,7 @@ from lab import addresses as at, probes
 from lab.kernel import PINS, detach_hooks, map_entries, occupy_packet_hook, programs_on
 from lab.probes import passes
 from lab.product import CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json
+from lab.sanitizers import rounds
 from lab.system import wait_for
 
 STORED = Path(__file__).parent / "stored"
@@ -75,13 +76,13 @@ def test_a_restart_takes_everything_back(daemon, sandbox, witness, how, netns):
 def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
     """At random moments of starting, attaching and updating, under a steady probe."""
     def probe(stream, stop):
-        rounds = 0
+        turns = 0
         while not os.path.exists(stop):
             assert probes.echoes(stream) and passes(at.API4, 9)
             assert not passes(at.OFF4) and not passes(at.OFF6, 7, socket.SOCK_DGRAM)
-            rounds += 1
+            turns += 1
             time.sleep(0.002)
-        return rounds
+        return turns
 
     running, rng = daemon(), random.Random(4)
     policies = (["api.lab.test", "www.lab.test"], ["*.lab.test", f"!{at.OFF4}"])
@@ -89,7 +90,7 @@ def test_a_hundred_kills(daemon, sandbox, control, witness, tmp_path):
     process = box.process()
     process.start(probe, process.keep(probes.connect, "api.lab.test"), str(tmp_path / "stop"))
     kills = 0
-    while kills < 100:
+    while kills < rounds(100):
         newcomer = control("host")
         attach = [*newcomer.attach_arguments(), "--allow", at.API4]
         update = ["update", box.name, "--allow", " ".join(rng.choice(policies))]

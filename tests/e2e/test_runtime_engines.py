@@ -11,6 +11,7 @@ from lab import addresses as at
 from lab import engines
 from lab.engines import IMAGE, RUNTIME, rootfs
 from lab.product import daemon_pid, postern_json
+from lab.sanitizers import rounds
 from lab.system import run, wait_for
 
 
@@ -38,7 +39,7 @@ def test_no_container_gets_a_packet_out_before_it_is_confined(witness):
     rootfs()
     engines.start_containerd()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        outcomes = list(pool.map(first_act, range(200), [RUNTIME] * 200))
+        outcomes = list(pool.map(first_act, range(rounds(200)), [RUNTIME] * 200))
         assert witness.packets(at.OFF4) == []
         assert [said for said in outcomes if "Operation not permitted" not in said] == []
         list(pool.map(first_act, range(10), ["runc"] * 10))

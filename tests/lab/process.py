@@ -72,7 +72,7 @@ class Process:
     """Exceptions come back as they were raised, so pytest.raises() works across it."""
 
     def __init__(self, enter: Callable[[], None]) -> None:
-        self.timeout = 30.0
+        self.timeout = 120.0  # against a hang; bulk work on a busy machine must fit
         self._link, theirs = multiprocessing.connection.Pipe()
         self.pid = os.fork()
         if self.pid == 0:

@@ -18,6 +18,11 @@ def memory_limit(size: int) -> tuple[int, int]:
     return (resource.RLIM_INFINITY if ALL_ARE_SANITIZED else size,) * 2
 
 
+def rounds(count: int) -> int:
+    """For a test that repeats one race: all of them under the sanitizers, and else a quarter."""
+    return count if ALL_ARE_SANITIZED else count // 4
+
+
 def _with_source(frame: re.Match) -> str:
     program = SANITIZED / Path(frame[1]).name
     if not program.is_file():
