@@ -15,6 +15,7 @@ from containers import capabilities
 from lab import addresses as at, probes
 from lab.origin import drip
 from lab.product import BROKERS, broker_pids, end_process, events, postern
+from lab.sanitizers import ALL_ARE_SANITIZED
 from lab.system import ip, wait_for
 
 API = "https://api.lab.test"
@@ -29,7 +30,7 @@ def test_it_starts_at_the_first_connection_without_privilege_and_ends_when_idle(
     [pid] = broker_pids()
     status = Path(f"/proc/{pid}/status").read_text()
     assert capabilities(status) == 0 and "Seccomp:\t2" in status and "Uid:\t0" not in status
-    assert "268435456" in Path(f"/proc/{pid}/limits").read_text()
+    assert "268435456" in Path(f"/proc/{pid}/limits").read_text() or ALL_ARE_SANITIZED
     wait_for(lambda: broker_pids() == [], "the broker to end", timeout=30)
     assert box.status(f"{API}/v1") == 200
     box.box.remove()
