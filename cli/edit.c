@@ -240,7 +240,8 @@ static struct census count_entries(const struct edit *edit)
     for (; census.count < policy.count; census.count++) {
         census.denials += policy.rules[census.count].deny;
         census.restrictions += rule_restricts(&policy.rules[census.count]);
-        census.totals += policy.rules[census.count].is_total && !policy.rules[census.count].is_additional;
+        census.totals +=
+            policy.rules[census.count].is_total && !policy.rules[census.count].is_additional;
     }
     return census;
 }

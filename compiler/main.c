@@ -19,9 +19,9 @@
 
 /* The first are for a request. The process that forks needs them all, since filters only add up. */
 static const int calls[] = {
-    SCMP_SYS(sendmsg), SCMP_SYS(pread64), SCMP_SYS(memfd_create), 
-    SCMP_SYS(clone),   SCMP_SYS(prctl),   SCMP_SYS(seccomp),      SCMP_SYS(set_robust_list),
-    SCMP_SYS(dup3),    SCMP_SYS(getppid), SCMP_SYS(prlimit64),    SCMP_SYS(clock_nanosleep),
+    SCMP_SYS(sendmsg), SCMP_SYS(pread64),   SCMP_SYS(memfd_create),    SCMP_SYS(clone),
+    SCMP_SYS(prctl),   SCMP_SYS(seccomp),   SCMP_SYS(set_robust_list), SCMP_SYS(dup3),
+    SCMP_SYS(getppid), SCMP_SYS(prlimit64), SCMP_SYS(clock_nanosleep),
 };
 #define CALLS_OF_REQUEST 3
 

@@ -112,7 +112,8 @@ static int find_labels(const struct origin *origin, const char *store, struct sp
     return err;
 }
 
-/* Leaves `engine_dir` NULL if no engine is known: lasting edits had better stay than go too soon. */
+/* Leaves `engine_dir` NULL if no engine is known: lasting edits had better stay than go too soon.
+ */
 static int identify_stored(const struct origin *origin, struct spec *spec, struct error *error)
 {
     AUTO_FREE char *store = origin->keeper ? adapter_store_of(origin->directory) : NULL;

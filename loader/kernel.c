@@ -42,7 +42,8 @@ static bool keep_maps(struct kernel *kernel, const struct postern_bpf *from)
     return KEEP(sandboxes) && KEEP(address_rules) && KEEP(name_rules) && KEEP(more_rules) &&
            KEEP(tallies) && KEEP(grants) && KEEP(names) && KEEP(flows) && KEEP(totals) &&
            KEEP(events) && KEEP(limits) && KEEP(meters) && KEEP(rows) && KEEP(row_numbers) &&
-           KEEP_AS(broker_notes, "turns") && KEEP(purposes) && KEEP(guarded) && KEEP(holds) && KEEP(tap_majors);
+           KEEP_AS(broker_notes, "turns") && KEEP(purposes) && KEEP(guarded) && KEEP(holds) &&
+           KEEP(tap_majors);
 }
 
 static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)

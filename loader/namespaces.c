@@ -23,7 +23,8 @@ void namespaces_add(struct namespaces *namespaces, int netns)
         if (namespaces->at[i].inode == status.st_ino)
             return;
     if (is_open && namespaces->count < NAMESPACES_MAX && netns_cookie(fd, &cookie) == 0)
-        namespaces->at[namespaces->count++] = (struct open_netns){take_fd(&fd), status.st_ino, cookie};
+        namespaces->at[namespaces->count++] =
+            (struct open_netns){take_fd(&fd), status.st_ino, cookie};
     else
         namespaces->is_partial = true;
 }

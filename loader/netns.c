@@ -82,7 +82,8 @@ bool netns_is_hosts(int netns)
 {
     struct stat asked, known;
 
-    if (fstat(netns, &asked) < 0 || fstat(daemons_netns(), &known) < 0 || asked.st_ino == known.st_ino)
+    if (fstat(netns, &asked) < 0 || fstat(daemons_netns(), &known) < 0 ||
+        asked.st_ino == known.st_ino)
         return true;
     return stat("/proc/1/ns/net", &known) == 0 && asked.st_ino == known.st_ino;
 }

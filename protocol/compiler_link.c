@@ -52,7 +52,7 @@ static bool is_in_directory(const char *directory, const char *path)
 static int give_file(const struct compiler_call *call, const char *path)
 {
     bool is_listed = json_lists(call->request, "files", path) ||
- is_in_directory(json_get_text(call->request, "directory"), path);
+                     is_in_directory(json_get_text(call->request, "directory"), path);
     AUTO_FD int fd = is_listed && call->open_listed  ? call->open_listed(path)
                      : is_listed || is_include(path) ? file_open(AT_FDCWD, path)
                                                      : -EACCES;

@@ -121,7 +121,8 @@ int record_read(enum record_kind kind, const char *id, struct spec *spec, struct
     return fail(error, -EBADMSG, "%s is damaged: %s", path, error->text);
 }
 
-int record_write(enum record_kind kind, const char *id, const struct spec *spec, struct error *error)
+int record_write(enum record_kind kind, const char *id, const struct spec *spec,
+                 struct error *error)
 {
     AUTO_JSON json_object *record = spec_write(spec, SPEC_RECORD, json_new());
 

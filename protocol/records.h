@@ -24,6 +24,7 @@ int record_load(enum record_kind kind, const char *id, json_object **record, str
 int record_store(enum record_kind kind, const char *id, json_object *record, struct error *error);
 /* The same two for SPEC_RECORD. A failure leaves `spec` empty. */
 int record_read(enum record_kind kind, const char *id, struct spec *spec, struct error *error);
-int record_write(enum record_kind kind, const char *id, const struct spec *spec, struct error *error);
+int record_write(enum record_kind kind, const char *id, const struct spec *spec,
+                 struct error *error);
 /* Succeeds if there was none. */
 int record_remove(enum record_kind kind, const char *id, struct error *error);

@@ -44,7 +44,8 @@ int secret_value(const struct secret *secret, char **value, struct error *error)
 /* The first handle in a text, or NULL. */
 const char *handle_find(const char *text);
 /* How a placeholder of this secret ends in this sandbox. */
-const char *secret_digest_for(const struct secret *secret, const struct spec *spec, char digest[SHA256_DIGEST_STRING_LENGTH]);
+const char *secret_digest_for(const struct secret *secret, const struct spec *spec,
+                              char digest[SHA256_DIGEST_STRING_LENGTH]);
 /* Adds it to the spec's loans, and returns its placeholder there. NULL past LOANS_MAX. */
 const char *secret_lend(const struct secret *secret, struct spec *spec, struct error *error);
 /* Whether the loan was made with the handle that the secret has now. */

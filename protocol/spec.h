@@ -110,10 +110,10 @@ struct spec {
     char *pod_namespace;
     char *engine_socket;
     uint64_t cgroup_id;
-    bool is_fresh; /* nothing has run in the cgroup yet */
-    bool is_again; /* its container has restarted and runs, so it must get some policy */
-    bool is_lost;  /* and its own cannot be used, so it gets none */
-    char *engine_dir;    /* a directory that its engine removes with the container */
+    bool is_fresh;    /* nothing has run in the cgroup yet */
+    bool is_again;    /* its container has restarted and runs, so it must get some policy */
+    bool is_lost;     /* and its own cannot be used, so it gets none */
+    char *engine_dir; /* a directory that its engine removes with the container */
     char *netns_path;
     char *info;                /* the name of its directory in PATH_INFO, if it can see one */
     bool hides_info;           /* that directory is there for the broker's certificates alone */

@@ -279,8 +279,8 @@ static int launch(struct sandbox *sandbox)
         return pid;
     child_forget(pid);
     AUTO_FD int roots = orders_write_roots();
-    int fds[] = {postern.kernel.broker_notes, postern.kernel.purposes, roots, broker->listeners.fd[0],
-                 broker->listeners.fd[1]};
+    int fds[] = {postern.kernel.broker_notes, postern.kernel.purposes, roots,
+                 broker->listeners.fd[0], broker->listeners.fd[1]};
 
     if (roots < 0)
         return roots;

@@ -235,7 +235,8 @@ static int launch(void)
 
     if (addresses < 0)
         return addresses;
-    struct launch how = {.argv = (char *[]){"postern-resolver", NULL}, .link = theirs, .account = postern.child};
+    struct launch how = {
+        .argv = (char *[]){"postern-resolver", NULL}, .link = theirs, .account = postern.child};
 
     /* Without it more events are dropped, and counted. */
     setsockopt(theirs, SOL_SOCKET, SO_SNDBUFFORCE, &(int){EVENT_BUFFER_BYTES}, sizeof(int));

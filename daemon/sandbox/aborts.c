@@ -55,7 +55,8 @@ static void find_namespaces(struct sandbox *sandbox, struct namespaces *namespac
     namespaces_add_threads(namespaces, sandbox->config.id);
     sandbox->sweeping.has_many_netns |= namespaces->count > 1;
     for (size_t i = 0; i < TALLY_NETNS; i++)
-        namespaces->is_partial |= tally.other_netns[i] && !namespaces_has(namespaces, tally.other_netns[i]);
+        namespaces->is_partial |=
+            tally.other_netns[i] && !namespaces_has(namespaces, tally.other_netns[i]);
 }
 
 static struct sweep plan_sweep(const struct sandbox *sandbox, const struct open_netns *netns,

@@ -16,9 +16,9 @@ struct sweeping {
     uint64_t next_ns;
     TAILQ_ENTRY(sandbox) link;
     bool is_in_line;
-    bool is_swept;   /* whole, since the attach or since this daemon started */
-    bool has_many_netns;  /* its threads were then in more than one network namespace */
-    bool is_priming; /* its older connections wait for their names to be looked up */
+    bool is_swept;       /* whole, since the attach or since this daemon started */
+    bool has_many_netns; /* its threads were then in more than one network namespace */
+    bool is_priming;     /* its older connections wait for their names to be looked up */
     uint64_t aborted;
 };
 

@@ -79,8 +79,8 @@ static void review(const char *id, bool was_removed)
         record_load(RECORD_KEPT, id, &record, &ignored) ? NULL : json_get_text(record, "home");
     AUTO_FREE char *ending = xasprintf("/%s", id);
 
-    if (engine_dir && (is_gone(engine_dir) ||
-                 (was_removed && strlen(id) != FULL_ID_LEN && text_ends_with(engine_dir, ending))))
+    if (engine_dir && (is_gone(engine_dir) || (was_removed && strlen(id) != FULL_ID_LEN &&
+                                               text_ends_with(engine_dir, ending))))
         kept_forget(id, &ignored);
     else
         watch_engine_dir(engine_dir);

@@ -4,7 +4,8 @@
 #include "daemon/registry.h"
 #include "daemon/sandbox/compiling.h"
 
-/* Each has a process and some descriptors. Clients have their own limit, and never wait for this. */
+/* Each has a process and some descriptors. Clients have their own limit, and never wait for this.
+ */
 #define AT_ONCE_MAX 32
 
 static TAILQ_HEAD(, revision) running = TAILQ_HEAD_INITIALIZER(running),

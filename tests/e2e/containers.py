@@ -7,7 +7,7 @@ from pathlib import Path
 from lab import addresses as at
 from lab.engines import RUNTIME, rootfs
 from lab.process import Process
-from lab.product import postern_json
+from lab.product import postern_json, will_attach
 from lab.system import CLONE_NEWNET, SLOWDOWN, libc, run, wait_for
 
 CONFIG = Path("/etc/postern/postern.conf")
@@ -111,6 +111,7 @@ class Bundle:
         return json.loads((self.path / "config.json").read_text())
 
     def save(self, script):
+        will_attach()
         self.config["process"]["args"] = ["sh", "-c", script]
         (self.path / "config.json").write_text(json.dumps(self.config))
 
