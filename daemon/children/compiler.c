@@ -136,7 +136,7 @@ static void try_once(struct compilation *compilation)
                  compilation);
 }
 
-void compiler_ask(struct compilation *compilation)
+void compilation_start(struct compilation *compilation)
 {
     busy++;
     compilation->tries = 0;

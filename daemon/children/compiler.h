@@ -9,7 +9,8 @@ struct compilation {
     struct compiler_call call;
     struct message_fds inputs;
     struct error *error;
-    void (*done)(void *arg, int err); /* called once, and perhaps before compiler_ask() returns */
+    void (*done)(void *arg,
+                 int err); /* called once, and perhaps before compilation_start() returns */
     void *arg;
 
     struct event *watch, *timer;
@@ -17,4 +18,4 @@ struct compilation {
     pid_t server;
 };
 
-void compiler_ask(struct compilation *compilation);
+void compilation_start(struct compilation *compilation);

@@ -106,7 +106,7 @@ static void begin(struct revision *revision)
     if (err)
         revision->on_ready(revision, err);
     else
-        compiler_ask(&revision->compilation);
+        compilation_start(&revision->compilation);
 }
 
 void revision_retry(struct revision *revision)

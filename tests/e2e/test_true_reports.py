@@ -55,8 +55,8 @@ def test_narrowing_takes_effect_on_a_full_disk(daemon, sandbox, mount, witness):
     assert refused.returncode == 1 and "nothing was changed" in refused.stderr
     assert "No space left" in postern("revoke", saved.name, "api.lab.test").stderr
     (SANDBOX_STATE / "filler").unlink()
-    wait_for(lambda: "api.lab.test" in json.loads(stored_terms(saved.cgroup.id).read_text())["removed"],
-             "the edit to be stored")
+    wait_for(lambda: "api.lab.test" in json.loads(
+        stored_terms(saved.cgroup.id).read_text())["removed"], "the edit to be stored")
 
     fill(SANDBOX_STATE)
     assert "No space left" in postern("revoke", lost.name, "api.lab.test").stderr

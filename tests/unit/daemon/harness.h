@@ -157,7 +157,7 @@ int compiler_run(struct compiler_call *call, const int *inputs, size_t count, st
     return cause ? fail(error, code > 0 ? -code : -EIO, "%s", cause) : 0;
 }
 
-void compiler_ask(struct compilation *compilation)
+void compilation_start(struct compilation *compilation)
 {
     compilation->done(compilation->arg,
                       compiler_run(&compilation->call, compilation->inputs.fd,

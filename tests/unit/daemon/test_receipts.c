@@ -22,14 +22,29 @@ struct sandbox *sandbox_by_id(uint64_t id)
     return id == only.config.id ? &only : NULL;
 }
 
-int child_start(struct child *child, const struct child_setup *setup)
+struct account account_find(const char *name UNUSED, uid_t id)
+{
+    return (struct account){id, id};
+}
+
+int ruleset_file(const struct ruleset *ruleset UNUSED)
+{
+    return -ENOENT;
+}
+
+pid_t launch_program(const struct launch *how)
 {
     AUTO(message_fds_close) struct message_fds fds = {0};
     struct recorder_start start;
 
-    assert_int_equal(message_receive(setup->link, &start, sizeof(start), &fds), sizeof(start));
+    assert_int_equal(message_receive(how->link, &start, sizeof(start), &fds), sizeof(start));
     queue = take_fd(&fds.fd[0]);
-    child->pid = 1;
+    return 1;
+}
+
+int child_watch(struct child *child, pid_t pid)
+{
+    child->pid = pid;
     return 0;
 }
 
