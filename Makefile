@@ -163,7 +163,7 @@ TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 export BUILD
 # The releases that tests/e2e/test_upgrade.py upgrades from.
-RELEASES := 52bd451 776695d d88f49e
+RELEASES := 52bd451 776695d
 
 .PHONY: release
 release: $(RELEASES:%=$(BUILD)/release/%/built)

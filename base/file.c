@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "base/util.h"
 
@@ -73,6 +74,23 @@ static int open_resolving(int dir_fd, const char *path, int flags, uint64_t reso
 }
 
 int (*file_resolver)(int dir_fd, const char *path, int flags, uint64_t resolve) = open_resolving;
+
+int file_look(const char *path, struct look *look)
+{
+    struct statx status;
+
+    if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC,
+              STATX_TYPE | STATX_NLINK | STATX_INO | STATX_MNT_ID, &status) < 0)
+        return -errno;
+    *look = (struct look){status.stx_mnt_id, makedev(status.stx_dev_major, status.stx_dev_minor),
+                          status.stx_ino,    status.stx_mode,
+                          status.stx_nlink,  ""};
+    return S_ISLNK(look->mode) && readlink(path, look->target, sizeof(look->target) - 1) < 0
+               ? -errno
+               : 0;
+}
+
+int (*file_looker)(const char *path, struct look *look) = file_look;
 
 bool file_is_stream(const char *path)
 {

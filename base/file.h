@@ -1,6 +1,7 @@
 /* Whole files, with a bound on reading and no half-written result. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -16,6 +17,17 @@ int file_read(const char *path, size_t max, char **text, size_t *len);
 int file_read_stream(const char *path, size_t max, char **text, size_t *len);
 /* Whether reading it again could give something else than a file would: a pipe, or /dev/stdin. */
 bool file_is_stream(const char *path);
+
+/* A file itself, and not what it links to. */
+struct look {
+    uint64_t mount_id, device, inode;
+    uint32_t mode, links;
+    char target[PATH_MAX]; /* of a link */
+};
+
+int file_look(const char *path, struct look *look);
+/* file_look(), but in a process that some file systems shut out, as FUSE and NFS may. */
+extern int (*file_looker)(const char *path, struct look *look);
 
 /* openat2(), but in a process that may not call it: seccomp cannot see its flags. */
 extern int (*file_resolver)(int dir_fd, const char *path, int flags, uint64_t resolve);

@@ -1,7 +1,7 @@
 #include "base/trail.h"
 
 #include <libgen.h>
-#include <limits.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 
@@ -11,20 +11,21 @@
 static int take_step(char **at, const char *name, char **rest, struct texts *links)
 {
     AUTO_FREE char *next = xasprintf("%s/%s", (*at)[1] ? *at : "", name);
-    char target[PATH_MAX] = "";
+    struct look look;
+    int err = file_looker(next, &look);
 
-    if (readlink(next, target, sizeof(target) - 1) < 0) {
-        if (errno != EINVAL && errno != ENOENT && errno != ENOTDIR)
-            return -errno;
+    if (err || !S_ISLNK(look.mode)) {
+        if (err && err != -ENOENT && err != -ENOTDIR)
+            return err;
         free(*at);
         *at = TAKE(next);
         return 0;
     }
-    char *longer = xasprintf("%s/%s", target, *rest);
+    char *longer = xasprintf("%s/%s", look.target, *rest);
 
     free(*rest);
     *rest = longer;
-    if (target[0] == '/')
+    if (look.target[0] == '/')
         (*at)[1] = '\0';
     ARRAY_ADD(links, TAKE(next));
     return links->count > LINKS_MAX ? -ELOOP : 0;

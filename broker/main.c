@@ -116,9 +116,7 @@ static int restrict_self(struct error *error)
     static const int commands[] = {BPF_MAP_LOOKUP_ELEM, BPF_MAP_UPDATE_ELEM, BPF_MAP_DELETE_ELEM};
 
     /* Lowering these fails only where they are lower already. */
-#ifndef __SANITIZE_ADDRESS__ /* which has reserved terabytes by now */
     setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_BYTES_MAX, MEMORY_BYTES_MAX});
-#endif
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS_MAX, DESCRIPTORS_MAX});
     return syscalls_restrict(
         &(struct syscalls){calls, COUNT(calls), commands, COUNT(commands), false}, error);

@@ -118,7 +118,8 @@ int operation_update(struct task *task, struct error *error)
     terms->is_kept = keeps || terms->spec.kind->has_record;
     edit.is_typed = has_allow_entry(&terms->given);
     edit.change.is_lockdown = terms->given.count == 0;
-    edit.change.keeps_allowed = keeps && edit.is_typed;
+    edit.change.must_not_last =
+        keeps && edit.is_typed && json_get_flag(edit.subject.client, "must_narrow");
     return bound_and_finish(&edit, error);
 }
 
@@ -206,7 +207,8 @@ static int edit_entries(struct task *task, bool allows, struct error *error)
         return fail(error, -EINVAL,
                     edit.entries.count ? "the duration is out of range" : "no entry was given");
     edit.is_typed = allows && has_allow_entry(&edit.entries);
-    edit.change.keeps_allowed = keeps && edit.is_typed;
+    edit.change.must_not_last =
+        keeps && edit.is_typed && json_get_flag(edit.subject.client, "must_narrow");
     err = allows
               ? compose_allow(&subject->terms, &edit.entries,
                               seconds ? boot_ns() + (uint64_t)seconds * NS_PER_S : 0, keeps, error)

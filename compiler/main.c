@@ -33,9 +33,7 @@ static int serve(void)
     policy_file_reader = task_read_file;
     /* The daemon stops waiting by then, and this ends the work that nobody waits for. */
     setrlimit(RLIMIT_CPU, &(struct rlimit){COMPILER_SECONDS_MAX, COMPILER_SECONDS_MAX});
-#ifndef __SANITIZE_ADDRESS__ /* which has reserved terabytes by now */
     setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_BYTES_MAX, MEMORY_BYTES_MAX});
-#endif
     if (syscalls_restrict(&(struct syscalls){calls, CALLS_OF_REQUEST, .is_offline = true}, &error))
         say("%s", error.text);
     if (error.text[0] || task_take(&task))

@@ -25,9 +25,9 @@ bool change_narrows(const struct change *change)
     /* Or an image could keep a lockdown away by having a denial or a limit to lose. */
     if (change->is_lockdown)
         return true;
-    /* To make something last longer is to widen. So what is allowed for a time covers nothing. */
-    if (change->keeps_allowed)
+    if (change->must_not_last || !policy_is_within(change->after, change->before))
         return false;
+    /* To make something last longer is to widen, so the same must hold once timed entries end. */
     AUTO_POLICY struct policy before = without_timed(change->before, change->before);
     AUTO_POLICY struct policy after = without_timed(change->after, change->before);
 

@@ -6,7 +6,7 @@
 struct change {
     const struct policy *before, *after;
     bool is_lockdown;   /* an update to no policy at all */
-    bool keeps_allowed; /* it brings allow entries, with --keep */
+    bool must_not_last; /* it has --keep and allow entries, and an image chose the sandbox for it */
 };
 
 /*

@@ -1,8 +1,6 @@
 #include "confine/places.h"
 
-#include <fcntl.h>
 #include <libgen.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include "base/file.h"
@@ -96,15 +94,14 @@ static const struct host_mount *find_mount(uint64_t id)
 int place_of(const char *step, struct place *place, const struct host_mount **mount)
 {
     AUTO_FREE char *existing = xstrdup(step);
-    struct statx status;
+    struct look look;
 
-    for (; statx(AT_FDCWD, existing, AT_STATX_DONT_SYNC, STATX_MNT_ID, &status) < 0;
-         dirname(existing))
-        if ((errno != ENOENT && errno != ENOTDIR) || !existing[1])
-            return -errno;
-    if (!find_mount(status.stx_mnt_id))
+    for (int err; (err = file_looker(existing, &look)); dirname(existing))
+        if ((err != -ENOENT && err != -ENOTDIR) || !existing[1])
+            return err;
+    if (!find_mount(look.mount_id))
         read_table();
-    const struct host_mount *found = find_mount(status.stx_mnt_id);
+    const struct host_mount *found = find_mount(look.mount_id);
     const char *below = found ? path_within(found->point, step) : NULL;
 
     if (!below)

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "base/file.h"
+
 #include "base/paths.h"
 #include "confine/servers.h"
 
@@ -61,12 +63,13 @@ struct listener {
 static bool next_listener(FILE *table, struct listener *next)
 {
     char line[512], flags[16];
+    struct look look;
 
     while (fgets(line, sizeof(line), table))
         if (sscanf(line, "%*s %*s %*s %15s %*s %*s %23s %127[^\n]", flags, next->inode,
                    next->path) == 3 &&
             (strtoul(flags, NULL, 16) & UNIX_LISTENING) && next->path[0] == '/' &&
-            access(next->path, F_OK) == 0)
+            file_looker(next->path, &look) == 0)
             return true;
     return false;
 }
@@ -102,17 +105,17 @@ int sockets_list(struct texts *paths)
 
 int sockets_find(const struct trees *trees, struct error *what)
 {
-    struct stat status;
+    struct look look;
     int found = 0;
 
-    if (trees->count == 1 && stat(trees->at[0].outside, &status) == 0 && S_ISREG(status.st_mode))
+    if (trees->count == 1 && file_looker(trees->at[0].outside, &look) == 0 && S_ISREG(look.mode))
         return 0;
     for (size_t i = 0; !found && i < COUNT(usual_sockets); i++)
         found = check_one(trees, usual_sockets[i], NULL, what);
     /* A server in another network namespace is in no table of ours. */
     ARRAY_EACH (tree, trees)
         if (!found && ends_with_any(tree->top.path, socket_endings, COUNT(socket_endings)) &&
-            stat(tree->outside, &status) == 0 && S_ISSOCK(status.st_mode))
+            file_looker(tree->outside, &look) == 0 && S_ISSOCK(look.mode))
             found = fail(what, 1, "the socket %s, as %s", tree->outside, tree->inside);
     return found ? found : check_listeners(trees, what);
 }

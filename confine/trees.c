@@ -3,6 +3,8 @@
 #include <fts.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
+
 void trees_free(struct trees *trees)
 {
     ARRAY_EACH (tree, trees) {
@@ -44,7 +46,7 @@ int trees_add(struct trees *trees, const struct bind *bind, struct error *error)
     return 0;
 }
 
-static int search(const struct tree *tree, const struct stat *wanted, size_t *budget, char **inside)
+static int search(const struct tree *tree, const struct look *wanted, size_t *budget, char **inside)
 {
     FTS *walk =
         fts_open((char *[]){tree->outside, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL);
@@ -55,8 +57,8 @@ static int search(const struct tree *tree, const struct stat *wanted, size_t *bu
     for (FTSENT *entry; !err && !*inside && (entry = fts_read(walk));) {
         if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS)
             err = entry->fts_errno == ENOENT ? 0 : -entry->fts_errno;
-        else if (entry->fts_statp->st_ino == wanted->st_ino &&
-                 entry->fts_statp->st_dev == wanted->st_dev)
+        else if (entry->fts_statp->st_ino == wanted->inode &&
+                 entry->fts_statp->st_dev == wanted->device)
             *inside = join(tree->inside, path_within(tree->outside, entry->fts_path) ?: "");
         else if (entry->fts_info != FTS_DP && --*budget == 0)
             err = -E2BIG;
@@ -69,14 +71,14 @@ static int find_hard_link(const struct trees *trees, const char *file, dev_t dev
                           char **inside)
 {
     size_t budget = TREES_SEARCH_MAX;
-    struct stat status;
+    struct look look;
     int err = 0;
 
-    if (stat(file, &status) < 0 || S_ISDIR(status.st_mode) || status.st_nlink < 2)
+    if (file_looker(file, &look) || S_ISDIR(look.mode) || look.links < 2)
         return 0;
     ARRAY_EACH (tree, trees)
         if (!err && !*inside && tree->top.device == device && (tree->is_writable || !to_write))
-            err = search(tree, &status, &budget, inside);
+            err = search(tree, &look, &budget, inside);
     return err;
 }
 
@@ -126,13 +128,13 @@ int trees_show(const struct trees *trees, const char *path, char **inside, struc
 
 int trees_show_any(const struct trees *trees, const char *path, char **inside, struct error *error)
 {
-    AUTO_FREE char *real = realpath(path, NULL);
+    AUTO(texts_free) struct texts steps = {0};
     struct place place = {0};
     int err = trees_show(trees, path, inside, error);
 
-    if (err || *inside || !real)
+    if (err || *inside || trees->count == 0)
         return err;
-    if ((err = place_of(real, &place, NULL)))
+    if ((err = path_trail(path, &steps) ?: place_of(steps.at[steps.count - 1], &place, NULL)))
         return fail_errno(error, err, "cannot tell whether a mount holds %s", path);
     ARRAY_EACH (tree, trees)
         if (!*inside && tree->top.device == place.device && path_within(place.path, tree->top.path))

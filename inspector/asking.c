@@ -52,6 +52,28 @@ static int resolve_by_root(int dir_fd, const char *path, int flags, uint64_t res
     return found >= 0 ? found : (int)json_get_int(answer, "code", -EIO);
 }
 
+/* A capability opens no FUSE or NFS mount that is root's alone, and what is there still counts. */
+static int look_or_ask_root(const char *path, struct look *look)
+{
+    int err = file_look(path, look);
+
+    if (err != -EACCES)
+        return err;
+    json_object *question = question_new("look");
+
+    json_set_text(question, "path", path);
+    AUTO_JSON json_object *answer = ask_root(question);
+
+    *look = (struct look){json_get_id(answer, "mount"),
+                          json_get_id(answer, "device"),
+                          json_get_id(answer, "inode"),
+                          (uint32_t)json_get_int(answer, "mode", 0),
+                          (uint32_t)json_get_int(answer, "links", 0),
+                          ""};
+    text_copy(look->target, sizeof(look->target), json_get_text(answer, "target") ?: "");
+    return (int)json_get_int(answer, "code", -EIO);
+}
+
 /* What cannot be looked at counts as marked, with a value that equals none. */
 static char *read_mark_by_root(const char *path, enum mark mark)
 {
@@ -104,6 +126,7 @@ void asking_start(int compiler_link)
     compilers = compiler_link;
     compiler_runner = run_forked_compiler;
     file_resolver = resolve_by_root;
+    file_looker = look_or_ask_root;
     mark_reader = read_mark_by_root;
     server_checker = check_server_by_root;
 }

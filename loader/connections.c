@@ -22,6 +22,7 @@ struct search {
 struct trial {
     const struct kernel *kernel;
     const struct ruleset *ruleset;
+    uint64_t now_ns;
     struct attempt attempt;
     struct evidence evidence;
     struct log_event *event;
@@ -29,7 +30,7 @@ struct trial {
 
 static uint32_t found_for(const struct trial *trial, const char *chain)
 {
-    return matching_chain(trial->kernel, trial->ruleset, &trial->attempt, chain);
+    return matching_chain(trial->kernel, trial->ruleset, trial->now_ns, &trial->attempt, chain);
 }
 
 /* A name can be deleted under it, and its heir is then in the page as it is now. */
@@ -96,18 +97,21 @@ static bool passes(const struct sweep *sweep, const struct ruleset *ruleset,
                    const struct diag_socket *socket, const struct flow *admitted,
                    struct log_event *event)
 {
-    struct trial trial = {.kernel = sweep->kernel,
-                          .ruleset = ruleset,
-                          .attempt = {.addr = socket->peer.addr,
-                                      .port = socket->peer.port,
-                                      .protocol = socket->protocol,
-                                      .place = place_of_peer(sweep, socket),
-                                      .way = is_brokers(sweep, socket) ? WAY_BROKERS : WAY_DIRECT,
-                                      .established = true},
-                          .event = event};
+    struct trial trial = {
+        .kernel = sweep->kernel,
+        .ruleset = ruleset,
+        /* Of the rules before, it asks what they allowed while all were in force. */
+        .now_ns = ruleset == sweep->ruleset ? boot_ns() : 0,
+        .attempt = {.addr = socket->peer.addr,
+                    .port = socket->peer.port,
+                    .protocol = socket->protocol,
+                    .place = place_of_peer(sweep, socket),
+                    .way = is_brokers(sweep, socket) ? WAY_BROKERS : WAY_DIRECT,
+                    .established = true},
+        .event = event};
 
-    trial.evidence =
-        evidence_start(&trial.attempt, matching_address(sweep->kernel, ruleset, &trial.attempt));
+    trial.evidence = evidence_start(
+        &trial.attempt, matching_address(sweep->kernel, ruleset, trial.now_ns, &trial.attempt));
     if (evidence_needs_names(&trial.evidence,
                              !(ruleset->compiled->config_flags & CONFIG_DENIES_NO_NAME))) {
         weigh_grant(&trial, sweep->config->id);

@@ -28,7 +28,8 @@ static int add_directory(struct texts *files, const char *directory, struct erro
     if (!directory)
         return 0;
     add(files, directory);
-    if (glob(pattern, GLOB_ERR, NULL, &found) == GLOB_ABORTED && access(directory, F_OK) == 0)
+    if (glob(pattern, GLOB_ERR, NULL, &found) == GLOB_ABORTED &&
+        file_looker(directory, &(struct look){0}) == 0)
         return fail(error, -EIO, "cannot list %s", directory);
     for (size_t i = 0; i < found.gl_pathc; i++)
         if (statx(AT_FDCWD, found.gl_pathv[i], AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS, &status) <

@@ -1,7 +1,6 @@
 /*
  * A compiled policy: one file, which the compiler makes, root stores, and every other process
- * reads. It is this header, and then the sections in their order. Root reads only the header and
- * SECTION_ENTRIES.
+ * reads. It is this header, and then the sections in their order. Root never reads SECTION_RULES.
  */
 #pragma once
 

@@ -16,7 +16,7 @@
 
 #define COMPILER_PROGRAM "postern-compiler"
 #define COMPILER_SECONDS_MAX 30
-#define COMPILER_FILE_MAX (1U << 30)
+#define COMPILER_FILE_MAX (256U << 20)
 
 /* A request may list this among its files. It holds a struct interface for each of the host's. */
 #define COMPILER_INTERFACES "interfaces"

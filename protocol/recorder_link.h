@@ -14,7 +14,13 @@
 
 #define RECORDER_PROGRAM "postern-recorder"
 
-/* The only message on LINK_FD. Its fds are the queue and, if that can be opened, PATH_LOG. */
+#define RECORDER_HELD_BYTES (16 << 20)
+
+/*
+ * The only message on LINK_FD. Its fds are the queue; a file of RECORDER_HELD_BYTES, in which one
+ * recorder leaves the next the changes that the disk would not take; and PATH_LOG, if that is
+ * there.
+ */
 struct recorder_start {
     uint32_t log_max_bytes;
     bool to_journal, to_syslog;

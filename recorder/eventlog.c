@@ -4,6 +4,7 @@
 
 #include "policies/index.h"
 #include "policies/suggest.h"
+#include "protocol/recorder_link.h"
 #include "recorder/forward.h"
 #include "recorder/log_store.h"
 
@@ -19,6 +20,7 @@ struct logged {
 static struct {
     uint64_t seed;
     struct logged facts[FACTS_REMEMBERED];
+    int held_file;
     json_object *held_changes; /* that could not be written yet, oldest first */
 } state;
 
@@ -175,12 +177,35 @@ bool eventlog_dropped(const struct event_source *source, uint64_t count)
     return true;
 }
 
+void eventlog_take_held(int file)
+{
+    char first = '\0';
+
+    state.held_file = file;
+    if (pread(file, &first, 1, 0) != 1 || !first)
+        return;
+    AUTO_FREE char *text = xcalloc(RECORDER_HELD_BYTES + 1, 1);
+
+    if (pread(file, text, RECORDER_HELD_BYTES, 0) > 0)
+        state.held_changes = json_parse(text, strlen(text));
+}
+
+/* So that they outlive this process, which may be killed, or end to have its directories mended. */
+static void leave_held(void)
+{
+    const char *text = json_count(state.held_changes) ? json_line(state.held_changes) : "";
+
+    if (pwrite(state.held_file, text, strlen(text) + 1, 0) < 0)
+        say("the changes that are not on record yet will be lost if the recorder ends");
+}
+
 int eventlog_flush(void)
 {
     for (json_object *oldest; (oldest = json_at(state.held_changes, 0));) {
         if (!log_store_roll(LOGFILE_CHANGES, json_get_text(oldest, "sandbox"), oldest))
             return RETRY_MS;
         json_object_array_del_idx(state.held_changes, 0, 1);
+        leave_held();
     }
     return -1;
 }
@@ -215,7 +240,8 @@ bool eventlog_change(const struct event_source *source, json_object *change)
     else
         say("%s: a %s is not on record: the log cannot be written", source->name,
             json_get_text(record, "change"));
-    eventlog_flush();
+    if (eventlog_flush() >= 0)
+        leave_held();
     forward(FORWARD_CHANGE, record);
     return has_room;
 }

@@ -32,3 +32,5 @@ bool eventlog_traffic(const struct event_source *source, json_object *rows, bool
 
 /* Writes the changes that are held. Returns in how many milliseconds to call it again, or -1. */
 int eventlog_flush(void);
+/* At the start: takes over the changes that an earlier recorder could not write. */
+void eventlog_take_held(int file);

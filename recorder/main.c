@@ -145,7 +145,7 @@ int main(void)
     prctl(PR_SET_PDEATHSIG, 0);
     setpriority(PRIO_PROCESS, 0, NICENESS);
     umask(022);
-    if (message_receive(LINK_FD, &start, sizeof(start), &fds) != sizeof(start) || fds.count == 0) {
+    if (message_receive(LINK_FD, &start, sizeof(start), &fds) != sizeof(start) || fds.count < 2) {
         say(RECORDER_PROGRAM " is started by a daemon of the same version; restart the daemon");
         return STATUS_USAGE;
     }
@@ -153,10 +153,11 @@ int main(void)
     forward_open(start.to_journal, start.to_syslog);
     log_store_open(start.log_max_bytes, start.failures > 0);
     logfile_run(0, (char[LOGFILE_RUN_SIZE]){""}); /* it reads the boot's id while it still may */
-    if (lockdown(fds.count > 1 ? fds.fd[1] : -1, &error)) {
+    if (lockdown(fds.count > 2 ? fds.fd[2] : -1, &error)) {
         say("%s", error.text);
         return STATUS_FAILED;
     }
+    eventlog_take_held(fds.fd[1]);
     serve(fds.fd[0], start.failures >= FAILURES_MAX);
     return STATUS_OK;
 }

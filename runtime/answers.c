@@ -34,6 +34,21 @@ static int on_find(struct exchange *exchange, struct error *error UNUSED)
     return 0;
 }
 
+static int on_look(struct exchange *exchange, struct error *error UNUSED)
+{
+    json_object *answer = exchange->answer;
+    struct look look = {0};
+
+    json_set_int(answer, "code", file_look(json_get_text(exchange->question, "path") ?: "", &look));
+    json_set_id(answer, "mount", look.mount_id);
+    json_set_id(answer, "device", look.device);
+    json_set_id(answer, "inode", look.inode);
+    json_set_int(answer, "mode", look.mode);
+    json_set_int(answer, "links", look.links);
+    json_set_text(answer, "target", look.target);
+    return 0;
+}
+
 static int on_mark(struct exchange *exchange, struct error *error UNUSED)
 {
     AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", exchange->given_fd);
@@ -132,6 +147,7 @@ static const struct {
     bool is_for_create;
 } questions[] = {
     {"find", on_find, false},
+    {"look", on_look, false},
     {"mark", on_mark, false},
     {"server", on_server, false},
     {"keep-image", on_keep_image, false},

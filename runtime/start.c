@@ -50,7 +50,8 @@ static void doubt_policy(struct bundle *bundle, const char *file)
     AUTO_JSON json_object *result = NULL;
     AUTO_FREE char *real = realpath(file, NULL);
     int err = inspect("delete", NULL, bundle, &result, &(struct error){""});
-    AUTO_FD int found = real ? file_find_directly(real) : -1;
+    /* Only the inspector can tell that no link on the way is the container's. */
+    AUTO_FD int found = real ? file_find_directly(err ? file : real) : -1;
     AUTO_FREE char *opened = xasprintf("/proc/self/fd/%d", found);
 
     if (found >= 0 && (err || json_is_text(json_get(result, "doubted", json_type_string), real)))

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/wait.h>
 
@@ -30,6 +31,7 @@ static struct recorder_counts counts;
 static struct child child;
 static struct account account;
 static int queue[2]; /* the daemon's end, and the recorder's */
+static int held;
 static struct event *timer;
 static uint64_t dismissal; /* the serial of the latest */
 static unsigned silent_s, failures;
@@ -65,7 +67,7 @@ static int launch(void)
         return -errno;
     AUTO_FD int ours = pair[0], theirs = pair[1], log = open(PATH_LOG, O_PATH | O_CLOEXEC);
     ssize_t sent =
-        message_send(ours, &start, sizeof(start), (int[]){queue[1], log}, log < 0 ? 1 : 2);
+        message_send(ours, &start, sizeof(start), (int[]){queue[1], held, log}, log < 0 ? 2 : 3);
     struct launch how = {
         .argv = (char *[]){RECORDER_PROGRAM, NULL}, .link = theirs, .account = account};
 
@@ -234,7 +236,10 @@ int recorder_start(struct error *error)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, queue) < 0 ||
         fcntl(queue[0], F_SETFL, O_NONBLOCK) < 0 ||
         setsockopt(queue[0], SOL_SOCKET, SO_SNDBUFFORCE, &(int){RECORDER_QUEUE_BYTES / 2},
-                   sizeof(int)) < 0)
+                   sizeof(int)) < 0 ||
+        (held = memfd_create("postern-held", MFD_CLOEXEC | MFD_ALLOW_SEALING)) < 0 ||
+        ftruncate(held, RECORDER_HELD_BYTES) < 0 ||
+        fcntl(held, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK) < 0)
         return fail_errno(error, -errno, "cannot make the recorder's queue");
     child.on_exit = on_recorder_exit;
     account = account_find(RECORDER_PROGRAM, ID_OF_RECORDER);

@@ -1,7 +1,6 @@
 #include "daemon/control/edits.h"
 
 #include "daemon/children/dns_route.h"
-#include "daemon/children/reattach.h"
 #include "daemon/children/resolver.h"
 #include "daemon/report/changes.h"
 #include "daemon/report/describe.h"
@@ -62,9 +61,6 @@ static void warn_of_sandboxes(struct client *client, const struct sandbox *sandb
 static void warn_of_shortfalls(struct client *client, const struct sandbox *sandbox,
                                const struct change *change)
 {
-    const char *own = json_text(revision_result(&change->revision, "own_policy"));
-    struct error error;
-
     if (change->unstored.text[0])
         client_warn(
             client,
@@ -84,8 +80,9 @@ static void warn_of_shortfalls(struct client *client, const struct sandbox *sand
                     "%s has used a network namespace that cannot be found now; any refused "
                     "connection there only stalls, and can still receive",
                     sandbox->spec.name);
-    if (own && reattach_update(sandbox->spec.container_id, own, &error))
-        client_warn(client, "its next start will have the policy that it had: %s", error.text);
+    if (change->unrecorded.text[0])
+        client_warn(client, "its next start will have the policy that it had: %s",
+                    change->unrecorded.text);
 }
 
 static void on_edited(struct change *change, struct sandbox *sandbox, int err)

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "daemon/children/broker.h"
+#include "daemon/children/reattach.h"
 #include "daemon/children/resolver.h"
 #include "daemon/report/changes.h"
 #include "daemon/report/ring.h"
@@ -22,7 +23,9 @@ static void on_broker_done(int fd UNUSED, short what UNUSED, void *arg)
     struct sandbox *sandbox = sandbox_by_id(change->revision.id);
 
     if (!sandbox) {
-        end(change, NULL, fail(&change->revision.error, -ENXIO, "the sandbox has ended"));
+        end(change, NULL,
+            fail(&change->revision.error, -ENXIO,
+                 "the change was made, and the sandbox has ended since"));
         return;
     }
     change->swept = aborts_sweep(sandbox, change->revision.rules.ruleset);
@@ -36,6 +39,7 @@ static int put_in_force(struct change *change, struct sandbox *sandbox)
 {
     struct revision *revision = &change->revision;
     struct rules *rules = &revision->rules;
+    const char *own = json_text(revision_result(revision, "own_policy"));
 
     /* These may have changed while the compiler worked. */
     spec_copy(&revision->next, &sandbox->spec, SPEC_LABELS | SPEC_WEAKNESS | SPEC_LIFELONG);
@@ -54,8 +58,11 @@ static int put_in_force(struct change *change, struct sandbox *sandbox)
     if (change->what)
         changes_record(change->author, sandbox, change->what,
                        revision_result(revision, "difference"));
-    if (change->what && change->author)
-        kept_store(&sandbox->spec, sandbox->rules.lasting, &change->unkept);
+    if (change->what && change->author &&
+        kept_store(&sandbox->spec, sandbox->rules.lasting, &change->unkept) == 0)
+        change->unkept.text[0] = '\0';
+    if (own && reattach_update(sandbox->spec.container_id, own, &change->unrecorded) == 0)
+        change->unrecorded.text[0] = '\0';
     return 0;
 }
 

@@ -14,7 +14,8 @@ struct change {
 
     /* After it is in force, revision.next and revision.rules are what the sandbox had before. */
     struct swept swept;
-    struct error unstored, unkept; /* why its state or its lasting edits are not on the disk */
+    /* Why its state, its lasting edits or its container's own policy are not on the disk. */
+    struct error unstored, unkept, unrecorded;
     enum if_unstored if_unstored;
     int storing_err;
     struct event *waiter;

@@ -131,6 +131,29 @@ static void retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
         daemon_after(&retry_timer, NS_PER_S, retry, NULL);
 }
 
+/* An id that a user chose may be used again, for a container in another bundle. */
+static bool is_anothers(json_object *record, const struct spec *spec)
+{
+    const char *engine_dir = json_get_text(record, "home");
+
+    return strlen(id_of(spec)) != FULL_ID_LEN && engine_dir && spec->engine_dir &&
+           strcmp(engine_dir, spec->engine_dir) != 0;
+}
+
+static int write_or_queue(const struct spec *spec, json_object *record, struct error *error)
+{
+    int err = record_store(RECORD_KEPT, id_of(spec), record, error);
+
+    unwritten = unwritten ?: json_new();
+    json_object_object_del(unwritten, id_of(spec));
+    watch_engine_dir(spec->engine_dir);
+    if (err) {
+        json_set(unwritten, id_of(spec), json_object_get(record));
+        daemon_after(&retry_timer, NS_PER_S, retry, NULL);
+    }
+    return err;
+}
+
 int kept_store(const struct spec *spec, const struct blob *lasting, struct error *error)
 {
     static const char *const keys[] = {"policy", "kept", "removed", "added"};
@@ -142,21 +165,28 @@ int kept_store(const struct spec *spec, const struct blob *lasting, struct error
 
     if (!json_object_is_type(edits, json_type_object))
         return fail(error, -EBADMSG, "its lasting edits are malformed");
-    if (json_object_object_length(edits) == 0 && spec->spent.count == 0 && !spec->ca)
-        return kept_forget(id_of(spec), error);
+    if (json_object_object_length(edits) == 0 && spec->spent.count == 0 && !spec->ca &&
+        kept_forget(id_of(spec), error) == 0)
+        return 0;
     json_copy_keys(record, edits, keys, COUNT(keys));
     if (json_get_text(edits, "policy"))
         spec_write(spec, SPEC_SOURCES, record);
-    int err = record_store(RECORD_KEPT, id_of(spec), record, error);
+    return write_or_queue(spec, record, error);
+}
 
-    unwritten = unwritten ?: json_new();
-    json_object_object_del(unwritten, id_of(spec));
-    watch_engine_dir(spec->engine_dir);
-    if (err) {
-        json_set(unwritten, id_of(spec), TAKE(record));
-        daemon_after(&retry_timer, NS_PER_S, retry, NULL);
-    }
-    return err;
+/* After a restart, a state file may be older than the record, so the record's own edits stay. */
+void kept_store_counts(const struct spec *spec, const struct blob *lasting)
+{
+    AUTO_JSON json_object *record = NULL;
+    struct error ignored;
+
+    if (!spec->kind->is_container || !id_of(spec))
+        return;
+    if (json_get(unwritten, id_of(spec), json_type_object) ||
+        record_load(RECORD_KEPT, id_of(spec), &record, &ignored) || is_anothers(record, spec))
+        kept_store(spec, lasting, &ignored);
+    else
+        write_or_queue(spec, spec_write(spec, SPEC_LIFELONG, record), &ignored);
 }
 
 int kept_catch_up(const struct spec *spec, const struct blob *lasting, struct error *error)
@@ -177,18 +207,10 @@ void kept_note_engine_dir(const struct spec *spec)
         watch_engine_dir(spec->engine_dir);
 }
 
-/* An id that a user chose may be used again, for a container in another bundle. */
-static bool is_anothers(json_object *record, const struct spec *spec)
-{
-    const char *engine_dir = json_get_text(record, "home");
-
-    return strlen(id_of(spec)) != FULL_ID_LEN && engine_dir && spec->engine_dir &&
-           strcmp(engine_dir, spec->engine_dir) != 0;
-}
-
 int kept_read(struct spec *spec, json_object **edits, struct error *error)
 {
     AUTO_JSON json_object *record = NULL;
+    AUTO_SPEC struct spec lifelong = {0};
 
     if (notices >= 0)
         on_notices(notices, 0, NULL);
@@ -199,8 +221,9 @@ int kept_read(struct spec *spec, json_object **edits, struct error *error)
         json_object_deep_copy(waiting, &record, NULL);
     if (err || is_anothers(must(record), spec))
         return err == -ENOENT ? 0 : err;
-    if (spec_read(spec, SPEC_LIFELONG, record, error))
+    if (spec_read(&lifelong, SPEC_LIFELONG, record, error))
         return fail(error, -EBADMSG, "the record of its edits is damaged: %s", error->text);
+    spec_copy(spec, &lifelong, SPEC_LIFELONG);
     spec_remove(SPEC_LIFELONG, record);
     *edits = TAKE(record);
     return 0;

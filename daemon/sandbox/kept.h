@@ -11,6 +11,8 @@
 void kept_start(void);
 /* After a failure the record holds while this daemon runs, and is tried again. */
 int kept_store(const struct spec *spec, const struct blob *lasting, struct error *error);
+/* The same when only its use of limits has changed. `lasting` may be NULL. */
+void kept_store_counts(const struct spec *spec, const struct blob *lasting);
 /* The same after a restart, but only for a container that has no record yet. */
 int kept_catch_up(const struct spec *spec, const struct blob *lasting, struct error *error);
 /* Gives a container that starts again its SPEC_LIFELONG. `edits` gets the rest, if it has a record.

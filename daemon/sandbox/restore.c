@@ -119,10 +119,12 @@ static void close_ended(uint64_t id)
     AUTO_SPEC struct spec spec = {0};
     AUTO(rules_release) struct rules rules = {0};
     struct error error;
+    int err = state_load(id, &spec, &rules, &error);
 
-    if (state_load(id, &spec, &rules, &error) == 0 && sandbox_name_is_valid(spec.name))
-        saving_close(id, &spec,
-                     rules.ruleset || !recompile(id, &spec, &rules, &error) ? &rules : NULL);
+    if (!err && !rules.ruleset)
+        err = recompile(id, &spec, &rules, &error);
+    if (sandbox_name_is_valid(spec.name))
+        saving_close(id, &spec, err ? NULL : &rules);
     state_remove(id);
 }
 

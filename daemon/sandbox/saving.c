@@ -13,11 +13,9 @@ static struct event *timer;
 
 static void keep_counts(uint64_t id, struct spec *spec, const struct rules *rules)
 {
-    struct error ignored;
-
-    /* After a failure this is tried again by itself. A damaged sandbox's edits are not known. */
-    if (rules && meters_copy(id, spec))
-        kept_store(spec, rules->lasting, &ignored);
+    /* After a failure this is tried again by itself. A damaged sandbox may have no kind. */
+    if (spec->kind && meters_copy(id, spec))
+        kept_store_counts(spec, rules ? rules->lasting : NULL);
 }
 
 /* `stored` stands for what the recorder was given last. */

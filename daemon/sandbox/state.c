@@ -64,14 +64,14 @@ int state_load(uint64_t id, struct spec *spec, struct rules *rules, struct error
                     path, format);
     if (format < 1)
         return fail(error, -EBADMSG, "%s is damaged", path);
-    if (spec_read(spec, SPEC_STATE, state, error) == 0) {
-        err = format < STATE_FORMAT ? take_older_terms(state, rules) : load_rules(state, rules);
-        if (!err)
-            return 0;
-        fail(error, err, "a file of its policy is missing, or cut short");
+    if (spec_read(spec, SPEC_STATE, state, error)) {
+        spec_free(spec);
+        return fail(error, -EBADMSG, "%s is damaged: %s", path, error->text);
     }
-    spec_free(spec);
-    return fail(error, -EBADMSG, "%s is damaged: %s", path, error->text);
+    if (format < STATE_FORMAT ? take_older_terms(state, rules) : load_rules(state, rules))
+        return fail(error, -EBADMSG, "%s is damaged: a file of its policy is missing, or cut short",
+                    path);
+    return 0;
 }
 
 bool state_exists(uint64_t id)

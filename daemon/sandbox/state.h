@@ -12,8 +12,9 @@
 int state_save(uint64_t id, const struct spec *spec, const struct rules *rules,
                struct error *error);
 /*
- * -EPROTO for a newer format, -EBADMSG for damage. A failure leaves both empty. After a success the
- * rules have their terms, and if they have no ruleset, a compiler must make the rest anew.
+ * -EPROTO for a newer format, -EBADMSG for damage. After a failure the rules are empty, and the
+ * spec is whole or empty. After a success the rules have their terms, and if they have no ruleset,
+ * a compiler must make the rest anew.
  */
 int state_load(uint64_t id, struct spec *spec, struct rules *rules, struct error *error);
 bool state_exists(uint64_t id);

@@ -108,7 +108,7 @@ def density(rig: Rig) -> None:
     alone, first_attach = _socket_costs(rig), _attach_costs(rig, spare)
     baseline_sizes = _weigh_baseline(rig)
     _plot_connect(rig, POSTERN, 1)
-    sizes = _confine(rig, POSTERN, members, WEIGHED_AT // STEPS, lambda _: rig.postern_pids())
+    sizes = _confine(rig, POSTERN, members, WEIGHED_AT // STEPS, lambda _: rig.all_postern_pids())
     results.append(Result(
         f"Memory per idle sandbox, kernel included, at {WEIGHED_AT:,}", "KiB",
         {BASELINE: baseline_sizes, POSTERN: sizes[:STEPS]}, median_of(sizes[:STEPS]), " KiB",

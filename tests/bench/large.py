@@ -33,9 +33,9 @@ def large(rig: Rig) -> None:
     rig.detach_all()
     members = gather_used(FIRST_MEMBER, FIRST_MEMBER + SANDBOXES)
     policies = [normal_form(write_policy(ENTRIES, variant)) for variant in range(POLICIES)]
-    before = memory.in_all(rig.postern_pids())
+    before = memory.in_all(rig.all_postern_pids())
     confine(policies)
-    size = [(memory.in_all(rig.postern_pids()) - before) / SANDBOXES]
+    size = [(memory.in_all(rig.all_postern_pids()) - before) / SANDBOXES]
     long = restarts(rig, members)
     postern("detach", "--all")
     confine([POLICY])

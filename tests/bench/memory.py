@@ -1,5 +1,6 @@
 """Reading memory use, in KiB."""
 
+import contextlib
 import os
 import re
 import time
@@ -17,7 +18,11 @@ def _fields(path: str) -> dict[str, list[str]]:
 
 
 def of_processes(pids: list[int], field: str) -> int:
-    return sum(int(_fields(f"/proc/{pid}/smaps_rollup")[field][0]) for pid in pids)
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(OSError, KeyError):  # a compiler may have just ended
+            total += int(_fields(f"/proc/{pid}/smaps_rollup")[field][0])
+    return total
 
 
 def of_bpf_objects(pid: int) -> float:

@@ -24,14 +24,14 @@ SMALL, LARGE = "6,000 entries", "60,000 entries"
 def idle(rig: Rig) -> None:
     """Comes first, while there is no sandbox."""
     progress(f"Idle: {IDLE_SECONDS} seconds")
-    pids = rig.postern_pids()
+    pids = rig.all_postern_pids()
     time.sleep(0.5)
     before = cpu_ns(pids)
     time.sleep(IDLE_SECONDS)
     busy = [(cpu_ns(pids) - before) / 1e6]
     size = [(memory.of_processes(pids, "Rss") + memory.of_bpf_objects(rig.daemon.pid)) / 1024]
     rig.findings.results += [
-        Result("Daemon and resolver with no sandbox, maps included", "MiB", {POSTERN: size},
+        Result("All processes with no sandbox, maps included", "MiB", {POSTERN: size},
                median_of(size), " MiB", at_most=16),
         Result(f"Their CPU time in {IDLE_SECONDS} idle seconds", "ms", {POSTERN: busy},
                median_of(busy), " ms", at_most=0)]

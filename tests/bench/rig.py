@@ -17,7 +17,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Optional
 from lab import addresses as at, probes
 from lab.box import Box
 from lab.internet import Internet
-from lab.product import Daemon, attach_as_an_engine_does, postern
+from lab.product import Daemon, attach_as_an_engine_does, children, postern
 from lab.servers import Server
 from lab.stand_in import TOP, StandIn
 from lab.system import BUILD, STATE, Cgroup
@@ -136,6 +136,13 @@ class Rig:
 
     def postern_pids(self) -> list[int]:
         return [self.daemon.pid, self.daemon.resolver_pid()]
+
+    def all_postern_pids(self) -> list[int]:
+        """With the compilers and the recorder, which come and go."""
+        found = [self.daemon.pid]
+        for pid in found:
+            found += children(pid)
+        return found
 
     def contestants(self, *names: str) -> dict[str, Contestant]:
         """CONTROL is a second unfiltered box, which shows what the method can tell apart."""

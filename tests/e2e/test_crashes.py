@@ -247,6 +247,19 @@ def test_state_of_format_3_opens_whole(daemon, sandbox):
 
 
 @pytest.mark.host_only
+def test_a_restart_aborts_nothing_by_a_denial_that_has_ended(daemon, sandbox):
+    running, box = daemon(), sandbox(at.API4)
+    postern("allow", box.name, f"!{at.API4}", "--for", "1s")
+    running.kill()
+    process = box.process()
+    wait_for(lambda: process.call(passes, at.API4), "the denial to end")
+    stream = process.keep(probes.connect, at.API4)
+    running.start()
+    wait_for(lambda: postern_json("show", box.name)["rules"] == [at.API4], "the daemon to see that")
+    assert process.call(probes.echoes, stream, b"still there")
+
+
+@pytest.mark.host_only
 def test_a_restart_displaces_a_listener_that_outlived_the_daemon(daemon):
     """A child that the daemon forked just before it died holds the socket for a moment."""
     running = daemon()

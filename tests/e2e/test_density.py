@@ -86,7 +86,7 @@ def test_a_damaged_long_policy_leaves_enforcement_on(daemon, control, policy_fil
     for path in texts():
         damage(path)
     running.start()
-    assert "missing, or cut short" in postern_json("list")[0]["damaged"]
+    assert "missing, or cut short" in postern_json("show", box.name)["damaged"]
     assert box.call(probes.tcp_echo, at.API4) and not box.call(passes, at.OFF4)
 
 

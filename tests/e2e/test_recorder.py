@@ -133,7 +133,9 @@ def test_what_is_queued_outlasts_the_daemon(daemon, sandbox, how):
     assert changes_of(box) == ["attach", "allow"]
 
 
-def test_a_change_that_a_full_disk_refuses_is_warned_of_and_stored_later(daemon, sandbox, mount):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_change_that_a_full_disk_refuses_is_warned_of_and_stored_later(daemon, sandbox, mount,
+                                                                         is_killed):
     (LOG / "changes").mkdir(parents=True)
     mount("-ttmpfs", "-osize=4k", "tmpfs", LOG / "changes")
     (LOG / "changes/filler").write_text("x")
@@ -141,13 +143,16 @@ def test_a_change_that_a_full_disk_refuses_is_warned_of_and_stored_later(daemon,
     assert changes_of(box) == []
     assert "this allow is not on record yet" in postern("allow", box.name, "api.lab.test").stderr
     assert box.call(probes.tcp_echo, "api.lab.test")
+    if is_killed:
+        end_process(settled_recorder(running))
+        refuse(box, [1000])  # for another recorder
     (LOG / "changes/filler").unlink()
     wait_for(lambda: changes_of(box) == ["attach", "allow"], "the changes")
     end_process(settled_recorder(running))  # or it would hold the mount
 
 
 def test_a_log_that_root_owns_goes_on_and_is_trimmed(daemon, sandbox):
-    """As releases up to 0.3.0 left it."""
+    """As releases up to 0.2.0 left it."""
     earlier = {"format": 1, "time": "2026-01-01T00:00:00.000000Z", "sandbox": "job",
                "run": "00000000-1", "verdict": "deny", "reason": "not-listed", "port": 999}
     for directory in LOG, LOG / "events":

@@ -182,7 +182,8 @@ def test_what_an_earlier_release_stored_keeps_running_and_can_be_narrowed(daemon
     running.kill()
     [path] = Path("/run/postern/sandboxes").glob("*.json")
     state = json.loads(path.read_text())
-    state.update(policy="\n".join(stored[1:]) + "\n", added=[{"entry": stored[0]}])
+    state.update(format=1, policy="\n".join(stored[1:]) + "\n", added=[{"entry": stored[0]}],
+                 removed="", bounds="")
     path.write_text(json.dumps(state))
     running.start()
     assert len(rules(box.name)) == len(stored)

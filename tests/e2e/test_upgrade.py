@@ -20,8 +20,7 @@ from lab.probes import passes
 from lab.product import daemon_pid, end_process, events, postern, postern_json
 from lab.system import BUILD, SLOWDOWN, run, wait_for
 
-RELEASES = {"0.1.0": "52bd451", "0.2.0": "776695d", "0.3.0": "d88f49e"}
-before_0_3 = pytest.mark.parametrize("installed", ["0.1.0", "0.2.0"], indirect=True)
+RELEASES = {"0.1.0": "52bd451", "0.2.0": "776695d"}
 
 
 class Installed:
@@ -199,7 +198,6 @@ def test_containers_go_on_through_an_upgrade(installed, docker, witness, upstrea
 
 
 @pytest.mark.host_only
-@before_0_3
 def test_attached_containers_gain_the_guards(installed, docker, witness):
     """The release only warned of each of these."""
     first = ("sh", "-c", f"{echo(at.OFF4)}; echo tried; exec sleep 600")
@@ -228,7 +226,6 @@ def test_attached_containers_gain_the_guards(installed, docker, witness):
 
 
 @pytest.mark.host_only
-@before_0_3
 def test_entries_that_are_now_errors_go_on(installed, control):
     CONFIG.write_text("defaults = *.co.uk\n")
     box = control()
@@ -240,11 +237,12 @@ def test_entries_that_are_now_errors_go_on(installed, control):
 
 
 @pytest.mark.host_only
-@before_0_3
 def test_an_older_daemon_is_given_no_new_sandbox(installed, control):
     installed(*control().attach_arguments())
     result = control().attach(check=False)
-    assert result.returncode == 1 and "another version" in result.stderr and len(sandboxes()) == 1
+    assert result.returncode == 1 and "another version" in result.stderr
+    assert "another version" in postern("update", "--all", check=False).stderr
+    assert len(json.loads(installed("list", "--json").stdout)) == 1
 
 
 @pytest.mark.host_only

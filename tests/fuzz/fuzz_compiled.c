@@ -26,13 +26,13 @@ static void check_entries(const struct compiled *compiled)
         .addr = addr_from_v4(0x010200c0), .port = 443, .protocol = PROTOCOL_TCP};
 
     if (ruleset_write(&fake_kernel, &ruleset) == 0) {
-        matching_address(&fake_kernel, &ruleset, &attempt);
-        matching_chain(&fake_kernel, &ruleset, &attempt, "eu.a.test a.test");
+        matching_address(&fake_kernel, &ruleset, 0, &attempt);
+        matching_chain(&fake_kernel, &ruleset, 0, &attempt, "eu.a.test a.test");
     }
     /* Nothing is found under another ruleset's tag, and all goes with its own. */
-    assert(
-        !(matching_address(&fake_kernel, &neighbour, &attempt) & ~(FOUND_BOUNDED | FOUND_WATCHED)));
-    assert(!matching_chain(&fake_kernel, &neighbour, &attempt, "eu.a.test"));
+    assert(!(matching_address(&fake_kernel, &neighbour, 0, &attempt) &
+             ~(FOUND_BOUNDED | FOUND_WATCHED)));
+    assert(!matching_chain(&fake_kernel, &neighbour, 0, &attempt, "eu.a.test"));
     ruleset_prune(&fake_kernel, is_another);
     assert(fake_rule_entries() == 0);
     ruleset_write(&fake_kernel, &ruleset);

@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "base/paths.h"
 
 #define NO_DESCRIPTOR (1 << 30) /* what the daemon may close without harm */
 
@@ -44,6 +45,10 @@ int unlink(const char *name)
 {
     struct fake_file *file = fake_file(name);
 
+    if (disk_error == -EROFS && text_starts_with(name, PATH_LIB)) {
+        errno = EROFS;
+        return -1;
+    }
     if (file) {
         free(file->path);
         close(file->fd);

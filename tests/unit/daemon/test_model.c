@@ -80,10 +80,10 @@ static unsigned real_reach(void)
         struct attempt attempt = {.port = 443, .protocol = PROTOCOL_TCP};
 
         addr_parse(targets[i].address ?: "203.0.113.1", &attempt.addr);
-        uint32_t found = matching_address(&fake_kernel, ruleset_of("c"), &attempt);
+        uint32_t found = matching_address(&fake_kernel, ruleset_of("c"), 0, &attempt);
 
         if (targets[i].name)
-            found |= matching_chain(&fake_kernel, ruleset_of("c"), &attempt, targets[i].name);
+            found |= matching_chain(&fake_kernel, ruleset_of("c"), 0, &attempt, targets[i].name);
         reach |= (unsigned)((found & (FOUND_ALLOW | FOUND_ANY)) && !(found & FOUND_DENY)) << i;
     }
     return reach;

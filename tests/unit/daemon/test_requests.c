@@ -186,6 +186,52 @@ static void a_lockdown_holds_when_its_own_policy_grows_or_the_disk_is_full(void 
     assert_policy("c", "");
 }
 
+static void a_kept_entry_that_is_revoked_on_a_read_only_disk_stays_revoked(void **state)
+{
+    (void)state;
+    restart("a.test");
+    assert_int_equal(ask("{'op':'allow','name':'c','policy':'b.test','keep':true}"), 0);
+    disk_error = -EROFS;
+    assert_int_equal(edit("revoke", "c", "b.test"), 0);
+    disk_error = 0;
+    restart("a.test");
+    assert_policy("c", "a.test\n");
+}
+
+static void only_what_narrows_passes_a_broken_configuration_or_a_full_disk(void **state)
+{
+    static const struct {
+        const char *op, *entries, *more;
+        bool narrows;
+    } cases[] = {
+        {"revoke", "b.test", "", true},
+        {"allow", "!y.a.test", "", true},
+        {"update", "b.test !x.a.test", ",'keep':true", true},
+        {"update", "", "", true},
+        {"revoke", "!x.a.test", "", false}, /* which only the timed entry would open */
+        {"allow", "y.a.test", "", false},   /* for longer than that entry does */
+        {"allow", "c.test", ",'seconds':60", false},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < 2 * COUNT(cases); i++) {
+        settings_start(NULL, NULL, &(struct error){""});
+        kept_forget("abc", &(struct error){""});
+        restart("b.test d.test !x.a.test");
+        assert_int_equal(ask("{'op':'allow','name':'c','policy':'*.a.test','seconds':600}"), 0);
+        if (i % 2)
+            disk_error = -ENOSPC;
+        else
+            settings_start(NULL, (char *[]){"ceiling=/missing", NULL}, &(struct error){""});
+        assert_int_equal(ask("{'op':'%s','name':'c','policy':'%s'%s}", cases[i / 2].op,
+                             cases[i / 2].entries, cases[i / 2].more),
+                         cases[i / 2].narrows ? 0
+                         : i % 2              ? ENOSPC
+                                              : EINVAL);
+        disk_error = 0;
+    }
+}
+
 static bool reaches(const char *name)
 {
     AUTO_POLICY struct policy policy = policy_in(ruleset_of("c"));
@@ -240,11 +286,17 @@ static void a_denial_keeps_its_reach_through_a_restart(void **state)
 
 static void a_damaged_record_of_edits_denies_everything(void **state)
 {
+    static const char *const records[] = {"{", "{}", "{\"removed\":\"1.2\",\"added\":[]}",
+                                          "{\"removed\":\"\",\"added\":[{}]}",
+                                          "{\"removed\":\"\",\"added\":[],\"spent\":[{}]}"};
+
     (void)state;
-    file_replace(KEPT_FILE, "{", 1, 0);
-    restart("a.test");
-    assert_policy("c", "");
-    assert_holds(json_get_text(last_reply, "warning"), "damaged");
+    for (size_t i = 0; i < COUNT(records); i++) {
+        file_replace(KEPT_FILE, records[i], strlen(records[i]), 0);
+        restart("a.test");
+        assert_policy("c", "");
+        assert_holds(json_get_text(last_reply, "warning"), "damaged");
+    }
 }
 
 static void short_names_bring_their_expansions_and_take_them_along(void **state)
@@ -318,6 +370,8 @@ int main(void)
         DAEMON_TEST(short_names_bring_their_expansions_and_take_them_along),
         DAEMON_TEST(a_damaged_record_of_edits_denies_everything),
         DAEMON_TEST(a_compiler_that_lies_changes_nothing),
+        DAEMON_TEST(a_kept_entry_that_is_revoked_on_a_read_only_disk_stays_revoked),
+        DAEMON_TEST(only_what_narrows_passes_a_broken_configuration_or_a_full_disk),
         DAEMON_TEST(each_failure_has_its_code),
         DAEMON_TEST(a_request_cannot_set_what_the_daemon_decides),
         DAEMON_TEST(a_denied_hosts_entry_is_granted_where_it_shuts_something),
