@@ -5,14 +5,15 @@
 #include "policies/ceiling.h"
 #include "policies/limits.h"
 
-/* The policy before any addition, sealed. */
+/* The policy before any addition, not yet sealed. */
 static struct policy base_of(const struct terms *terms)
 {
     struct policy base = {0};
 
     policy_add_all(&base, &terms->given);
-    policy_remove_all(&base, &terms->removed);
-    /* Before the cut and after it: a revoked entry must not let in those that it covered. */
+    if (terms->removed.count > 0 || terms->is_within_own)
+        policy_remove_all(&base, &terms->removed);
+    /* Both before and after: a revoked entry must not let in those that it covered. */
     if (terms->is_within_own) {
         policy_intersect(&base, &terms->own);
         policy_remove_all(&base, &terms->removed);
@@ -143,6 +144,7 @@ int compose_under_ceiling(struct terms *terms, const struct settings *settings, 
 
     policy_free(&terms->given);
     terms->given = base;
+    policy_seal(&terms->given);
     for (size_t i = 0; !settings->err && bounds_ceiling(&settings->bounds, i); i++) {
         struct policy ceiling = *bounds_ceiling(&settings->bounds, i);
 

@@ -29,7 +29,7 @@ char *decode_utf16(const char *bytes, size_t len, size_t *decoded_len)
 
 size_t decode_char(const char *bytes, size_t len, uint32_t *character)
 {
-    int used = u8_mbtoucr(character, (const uint8_t *)bytes, len);
+    int used = (uint8_t)bytes[0] < 0x80 ? -1 : u8_mbtoucr(character, (const uint8_t *)bytes, len);
 
     if (used < 0)
         *character = (uint8_t)bytes[0];

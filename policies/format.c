@@ -112,13 +112,23 @@ const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE])
     format_ports(rule, ports);
     format_flags(rule, flags);
     const char *scheme = shorten_for_broker(rule, ports);
+    const char *parts[] = {rule->deny ? "!" : "",
+                           scheme,
+                           host,
+                           ports,
+                           path,
+                           flags,
+                           rule->allow_private ? "+private" : "",
+                           rule->unchecked ? "+unchecked" : "",
+                           limit};
+    char *end = text;
 
+    /* One snprintf() of them all would be a tenth of the work on a long policy. */
+    for (size_t i = 0; i < COUNT(parts); i++)
+        end = mempcpy(end, parts[i], strnlen(parts[i], (size_t)(text + RULE_TEXT_SIZE - 1 - end)));
+    *end = '\0';
     if (rule->is_total)
         snprintf(text, RULE_TEXT_SIZE, "%s%s", rule->is_additional ? "!" : "", limit + 1);
-    else
-        snprintf(text, RULE_TEXT_SIZE, "%s%s%s%s%s%s%s%s%s", rule->deny ? "!" : "", scheme, host,
-                 ports, path, flags, rule->allow_private ? "+private" : "",
-                 rule->unchecked ? "+unchecked" : "", limit);
     return text;
 }
 
@@ -131,7 +141,7 @@ char *policy_format(const struct policy *policy)
     bool written = true;
 
     for (size_t i = 0; i < policy->count; i++)
-        written &= fprintf(out, "%s\n", rule_format(&policy->rules[i], line)) > 0;
+        written &= fputs(rule_format(&policy->rules[i], line), out) >= 0 && putc('\n', out) >= 0;
     written &= fclose(out) == 0;
     /* A text cut short could lack a denial. */
     return must(written ? text : NULL);
