@@ -8,10 +8,9 @@ import pytest
 
 from containers import CONFIG
 from lab import probes
-from lab.product import DAEMON_LOG, find_daemon, postern, postern_json
-from lab.sanitizers import SANITIZED
+from lab.product import postern, postern_json
 from lab.servers import certificate
-from lab.system import STATE, run
+from lab.system import STATE
 
 KEY = "made-up-key-0123456789"
 VERSIONS = {1: "--http1.1", 2: "--http2"}
@@ -71,13 +70,3 @@ def add_secret(name="key", hosts="api.lab.test", *options, value=KEY):
 @pytest.fixture
 def agent(sandbox, origin):
     return lambda policy, **options: Agent(sandbox(policy, **options))
-
-
-@pytest.fixture
-def sanitized(spares, origin):
-    """A daemon whose brokers run under ASan and UBSan, also where the other programs do not."""
-    spares.provide(SANITIZED)
-    if not find_daemon():
-        run(SANITIZED / "postern", "run", "--", "true")
-    yield
-    assert "broker:" not in DAEMON_LOG.read_text(errors="replace")

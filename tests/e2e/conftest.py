@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from brokered import agent, sanitized  # noqa: F401
+from brokered import agent  # noqa: F401
 from lab import engines, product
 from lab.box import Box
 from lab.internet import Internet
@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(config, items):
     def depends_on_engines(item):
         # Tests of a bare cgroup do the same whichever engines are installed.
         uses = set(item.fixturenames)
-        return item.path in files and bool(uses & ENGINES or not uses & {"sandbox", "sanitized"})
+        return item.path in files and bool(uses & ENGINES or "sandbox" not in uses)
 
     if part := os.environ.get("LAB_PART"):
         # No release is built where the newer engines are.

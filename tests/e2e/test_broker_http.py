@@ -31,7 +31,7 @@ both_sides = pytest.mark.parametrize("client, server", [(1, 1), (1, 2), (2, 1), 
 
 
 @pytest.fixture
-def box(sanitized, agent):
+def box(agent):
     return agent(f"{API}/v1 http://api.lab.test/v1 api.lab.test:9443+inspect")
 
 

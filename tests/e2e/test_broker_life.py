@@ -147,7 +147,7 @@ def test_it_goes_on_to_ipv4_as_the_client_would_have(agent, origin, way):
 
 
 @pytest.mark.host_only
-def test_a_client_may_leave_while_another_address_is_sought(sanitized, agent, origin, upstream):
+def test_a_client_may_leave_while_another_address_is_sought(agent, origin, upstream):
     def answer_late(query):
         if (query.name.lower(), query.type) == ("api.lab.test", "A"):
             asked.set()

@@ -27,8 +27,8 @@ def proxy(internet, tmp_path):
     server.wait()
 
 
-def test_a_listed_host_works_and_an_unlisted_one_never_reaches_the_proxy(sanitized, agent, proxy,
-                                                                         origin, control):
+def test_a_listed_host_works_and_an_unlisted_one_never_reaches_the_proxy(agent, proxy, origin,
+                                                                         control):
     box = agent(f"{ENTRY} www.lab.test https://api.lab.test/v1 http://api.lab.test/v1")
     assert box.status("-x", PROXY.replace("made-up", "wrong"), "http://www.lab.test/") in (401, 407)
     for scheme in "http", "https":
@@ -46,7 +46,7 @@ def test_a_listed_host_works_and_an_unlisted_one_never_reaches_the_proxy(sanitiz
     assert control().run("curl", "-x", PROXY, "https://off.lab.test").stdout == "GET /"
 
 
-def test_a_reused_connection_and_a_tunnel_are_judged_too(sanitized, agent, proxy, origin):
+def test_a_reused_connection_and_a_tunnel_are_judged_too(agent, proxy, origin):
     def converse(data):
         with probes.connect("cdn.lab.test", 3128) as sock:
             sock.sendall(data)

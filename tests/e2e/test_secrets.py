@@ -84,8 +84,7 @@ def test_an_unknown_handle_stops_the_start_and_so_does_any_in_a_build(docker, po
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_it_goes_only_whole_into_a_credential_header_and_nothing_foreign_passes(sanitized, origin,
-                                                                                version):
+def test_it_goes_only_whole_into_a_credential_header_and_nothing_foreign_passes(origin, version):
     origin.version = version
     add_secret("key", f"{API}/v1 api.lab.test:8443 !{API}/v1/echo", "--header=X-Own",
                "--prefix=sk-")

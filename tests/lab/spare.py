@@ -106,12 +106,10 @@ def _wake(pid: int) -> int:
 
 
 class Spares:
-    """One for each directory of programs."""
-
     def __init__(self) -> None:
         self._usual_host = _host()
-        self._waiting: dict[Path, int] = {}
-        self._lent: Optional[tuple[Path, int]] = None
+        self._waiting: Optional[int] = None
+        self._lent: Optional[int] = None
         self._is_declined = True
         self._owner, self._lock = os.getpid(), threading.Lock()
 
@@ -123,7 +121,7 @@ class Spares:
         """This test minds which daemon runs. It gets no spare from now on, and leaves none."""
         self._is_declined = True
 
-    def provide(self, programs: Path = BUILD) -> None:
+    def provide(self) -> None:
         """For the moment at which Postern would start a daemon itself."""
         if os.getpid() != self._owner:
             return
@@ -133,28 +131,29 @@ class Spares:
             settings = CONFIG.read_text(errors="replace").splitlines() if CONFIG.is_file() else []
             if _host() != self._usual_host or not all(map(LIVE_SETTING.fullmatch, settings)):
                 return
-            if programs in self._waiting:
-                self._lent = programs, _wake(self._waiting.pop(programs))
+            if self._waiting:
+                self._lent, self._waiting = _wake(self._waiting), None
                 return
             with _unconfigured():
-                run(programs / "postern", "run", "--", "true")
+                run(BUILD / "postern", "run", "--", "true")
                 _tidy()
-            self._lent = programs, product.find_daemon()
+            self._lent = product.find_daemon()
 
     def take_back(self) -> None:
         """After a test. Whatever this leaves is for forget_everything()."""
         if not self._lent or self._is_declined or _host() != self._usual_host:
             return
-        programs, pid = self._lent
+        pid = self._lent
         # The command runs as its child to watch an engine, which the next test may not have.
         if product.find_daemon() == pid and "postern" not in product.children(pid).values():
             with _unconfigured():
                 _tidy()
             _put_aside(pid)
-            self._waiting[programs] = pid
+            self._waiting = pid
 
     def end(self) -> None:
         """In good order, so that a sanitized daemon looks for leaks."""
-        while self._waiting:
-            product.end_process(_wake(self._waiting.popitem()[1]), signal.SIGTERM)
+        if self._waiting:
+            pid, self._waiting = _wake(self._waiting), None
+            product.end_process(pid, signal.SIGTERM)
             product.forget_everything()
