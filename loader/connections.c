@@ -148,7 +148,8 @@ static bool is_past_limit(const struct sweep *sweep, const struct diag_socket *s
     uint32_t charged =
         mark->ruleset == sweep->config->ruleset && mark->charged_for ? mark->charged : 0;
 
-    return mark->count.is_counted && place_of_peer(sweep, socket) == PLACE_OUTSIDE &&
+    /* The place comes first, since an old mark of a redirected stream has an address in `count`. */
+    return place_of_peer(sweep, socket) == PLACE_OUTSIDE && mark->count.is_counted &&
            (sweep->spent & (charged | ((1U << sweep->config->total_limits) - 1)));
 }
 
