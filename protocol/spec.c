@@ -44,7 +44,8 @@ struct list ARRAY(char);
 #define NETWORK (FOUND | SPEC_NETWORK)
 #define LABELS (FOUND | SPEC_LABELS)
 #define WEAKNESS (FOUND | SPEC_WEAKNESS)
-#define SETTLED (SPEC_STATE | SPEC_FACTS | SPEC_SETTLED)
+#define SETTLES (SPEC_FACTS | SPEC_SETTLED)
+#define SETTLED (SPEC_STATE | SETTLES)
 #define LIFELONG (SPEC_STATE | SPEC_LIFELONG)
 #define SOURCED (GIVEN | SETTLED | SPEC_SOURCES)
 #define AT(member) offsetof(struct spec, member)
@@ -119,8 +120,8 @@ static const struct field spec_fields[] = {
     {"nameservers",     TEXT,   AT(nameservers),         NETWORK | SPEC_FACTS,       0, 0, NULL},
     {"engines_servers", FLAG,   AT(has_engines_servers), NETWORK | SPEC_FACTS,       0, 0, NULL},
     {"search",          TEXT,   AT(search),              NETWORK | SPEC_FACTS,       0, 0, NULL},
-    {"own_domain",      TEXT,   AT(own_domain),          NETWORK | SETTLED,          0, 0, NULL},
-    {"hosts",           LIST,   AT(hosts),               NETWORK | SETTLED,          0, sizeof(struct host), host_fields},
+    {"own_domain",      TEXT,   AT(own_domain),          NETWORK | SETTLES,          0, 0, NULL},
+    {"hosts",           LIST,   AT(hosts),               NETWORK | SETTLES,          0, sizeof(struct host), host_fields},
     {"weak",            LIST,   AT(weak),                WEAKNESS | SPEC_FACTS,      0, sizeof(char *), text_fields},
     {"raw",             NUMBER, AT(raw),                 WEAKNESS,                   0, RAW_HELD, NULL},
     {"consent",         NUMBER, AT(consent),             SPEC_REQUEST | SPEC_RECORD, 0, CONSENT_GIVEN, NULL},
@@ -206,9 +207,9 @@ static void duplicate_at(void *place)
     *text = *text ? xstrdup(*text) : NULL;
 }
 
-void spec_copy(struct spec *to, const struct spec *from, enum spec_part part)
+void spec_copy(struct spec *to, const struct spec *from, unsigned parts)
 {
-    EACH_FIELD (field, spec_fields, part) {
+    EACH_FIELD (field, spec_fields, parts) {
         char *value = (char *)to + field->offset;
 
         clear_field(field, value);

@@ -178,7 +178,7 @@ int spec_read(struct spec *spec, enum spec_part part, json_object *object, struc
 /* Takes a part's keys out of an object. */
 void spec_remove(enum spec_part part, json_object *object);
 /* Replaces a part's fields with copies. */
-void spec_copy(struct spec *to, const struct spec *from, enum spec_part part);
+void spec_copy(struct spec *to, const struct spec *from, unsigned parts);
 /* Frees a field's text, and gives it a copy of `text`, which may be NULL. */
 void spec_set(char **field, const char *text);
 

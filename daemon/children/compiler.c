@@ -100,6 +100,13 @@ static void on_late(int fd UNUSED, short what UNUSED, void *arg)
                               COMPILER_PROGRAM " took too long, so nothing was changed"));
 }
 
+static void on_unsent(int fd UNUSED, short what UNUSED, void *arg)
+{
+    struct compilation *compilation = arg;
+
+    end_try(compilation, compilation->sending_err);
+}
+
 static void on_packet(int fd UNUSED, short what UNUSED, void *arg)
 {
     struct compilation *compilation = arg;
@@ -127,7 +134,8 @@ static void try_once(struct compilation *compilation)
 
     if (err) {
         fail_errno(compilation->error, err, "cannot start " COMPILER_PROGRAM);
-        end_try(compilation, is_shortage(err) ? err : -EIO);
+        compilation->sending_err = is_shortage(err) ? err : -EIO;
+        daemon_after(&compilation->timer, 0, on_unsent, compilation);
         return;
     }
     spare = order_process();

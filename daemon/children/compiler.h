@@ -9,12 +9,12 @@ struct compilation {
     struct compiler_call call;
     struct message_fds inputs;
     struct error *error;
-    void (*done)(void *arg,
-                 int err); /* called once, and perhaps before compilation_start() returns */
+    void (*done)(void *arg, int err); /* called once, from the loop */
     void *arg;
 
     struct event *watch, *timer;
     unsigned tries;
+    int sending_err;
     pid_t server;
 };
 

@@ -82,14 +82,13 @@ static void on_ready(struct revision *revision, int err)
                    change->unstored.text);
     if (!err && !sandbox)
         err = fail(&revision->error, -ENXIO, "the sandbox has ended");
-    if (err || revision->only_tries) {
+    if (err || !sandbox || revision->only_tries) {
         end(change, NULL, err);
         return;
     }
     change->unstored.text[0] = '\0';
     err = put_in_force(change, sandbox);
-    /* A full disk must not stand in the way of a lockdown. Whether this is one is asked only now.
-     */
+    /* A full disk must not stop a lockdown. Whether this is one is asked only now. */
     if (err && change->unstored.text[0] && change->if_unstored == UNSTORED_FAILS) {
         change->storing_err = err;
         change->if_unstored = UNSTORED_HOLDS;

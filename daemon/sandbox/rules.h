@@ -9,8 +9,7 @@ int rules_enforce(struct sandbox *sandbox, int cgroup, struct error *error);
 /* What is to happen to a change that cannot be stored. */
 enum if_unstored {
     UNSTORED_FAILS,
-    UNSTORED_HOLDS, /* it narrows. It is stored later, and until then no restart believes the file
-                     */
+    UNSTORED_HOLDS,      /* it narrows; no restart believes the file until it is stored */
     UNSTORED_IS_NO_LOSS, /* the stored terms give the same policy */
 };
 

@@ -27,9 +27,10 @@ void rulesets_release(struct ruleset *ruleset);
 /* A file that policy_read_compiled() takes, which the caller closes; or a negative errno. */
 int ruleset_file(const struct ruleset *ruleset);
 
-static inline bool ruleset_has(const struct ruleset *ruleset, enum trait trait)
+/* Whether it has any of these bits of enum trait. */
+static inline bool ruleset_has(const struct ruleset *ruleset, unsigned traits)
 {
-    return ruleset->compiled->traits & trait;
+    return ruleset->compiled->traits & traits;
 }
 
 /* After a restart: keeps what the kernel still points to, until rulesets_prune(). */
