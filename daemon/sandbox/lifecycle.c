@@ -242,11 +242,22 @@ static bool end_one_gone(const struct spec *related)
 
 static struct event *clearing_timer;
 
-/* One at a time, so that hundreds which end together hold up nobody. */
+/*
+ * One at a time, and then a rest of three times as long, so that hundreds which end together hold
+ * up nobody. A neighbour's request needs several turns of the loop, and a CPU for its compiler.
+ */
 static void clear_away(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-    watch_read_notices();
+    uint64_t start_ns = boot_ns();
+
+    daemon_drop_event(&clearing_timer);
     if (end_one_gone(NULL))
+        daemon_after(&clearing_timer, 3 * (boot_ns() - start_ns), clear_away, NULL);
+}
+
+static void on_notices(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+    if (watch_read_notices() && !clearing_timer)
         daemon_after(&clearing_timer, 0, clear_away, NULL);
 }
 
@@ -263,6 +274,6 @@ int lifecycle_start(struct error *error)
     int notices = watch_open(error);
 
     if (notices >= 0)
-        daemon_watch(notices, clear_away, NULL);
+        daemon_watch(notices, on_notices, NULL);
     return notices < 0 ? notices : 0;
 }

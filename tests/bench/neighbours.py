@@ -8,6 +8,7 @@ import statistics
 import struct
 import subprocess
 import time
+from pathlib import Path
 from typing import Callable, Iterator
 
 from lab import addresses as at
@@ -158,10 +159,12 @@ def _apply_loads(rig: Rig, members: list[crowd.Member]) -> dict[str, list[Window
         for member in ending:
             attach_as_an_engine_does(member, usual)
         crowd.visit(ending)
+        states = [Path(f"/run/postern/sandboxes/{member.cgroup.id}.json") for member in ending]
         with load(f"the end of {ENDING} sandboxes of 2,000 entries"):
             for member in ending:
                 member.cgroup.path.rmdir()
-            time.sleep(0.5)
+            while any(state.exists() for state in states):
+                time.sleep(0.1)
         for member in ending:
             member.cgroup = Cgroup(member.name)
     run("find", LOG / "events", "-type", "f", "-delete")
