@@ -50,7 +50,7 @@ static bool is_this_program(const char *path)
     AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
     AUTO_FREE char *real = realpath(path, NULL);
 
-    return self && real && strcmp(self, real) == 0;
+    return text_equals(self, real);
 }
 
 char *program_find(const char *name)

@@ -48,6 +48,11 @@ bool text_copy(char *to, size_t size, const char *from)
     return from[len] == '\0';
 }
 
+bool text_equals(const char *text, const char *other)
+{
+    return text && other && strcmp(text, other) == 0;
+}
+
 bool text_starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;

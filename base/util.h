@@ -78,6 +78,8 @@ char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnul
 
 /* Copies as much as fits, always terminated. Returns whether all of it did. */
 bool text_copy(char *to, size_t size, const char *from);
+/* False if either is NULL. */
+bool text_equals(const char *text, const char *other);
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 /* Printable ASCII only: any other byte, and a backslash, becomes \xNN. The caller frees it. */

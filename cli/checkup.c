@@ -204,7 +204,7 @@ static json_object *sandbox_of(json_object *sandboxes, const char *container_id)
     for (size_t i = 0; i < json_count(sandboxes); i++) {
         const char *id = json_get_text(json_at(sandboxes, i), "container_id");
 
-        if (id && container_id && strcmp(id, container_id) == 0)
+        if (text_equals(id, container_id))
             return json_at(sandboxes, i);
     }
     return NULL;

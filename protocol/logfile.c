@@ -93,7 +93,7 @@ static bool holds(json_object *record, const char *key, const char *text)
 {
     const char *value = json_get_text(record, key);
 
-    return value && text && strcmp(value, text) == 0;
+    return text_equals(value, text);
 }
 
 bool logfile_get_event(json_object *record, struct log_event *event)

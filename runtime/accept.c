@@ -7,11 +7,6 @@
 #include "engines/oci.h"
 #include "protocol/info.h"
 
-static bool is_same(const char *text, const char *other)
-{
-    return text && other && strcmp(text, other) == 0;
-}
-
 /* Root reads that file again, and may set its time. */
 static bool is_policy_file(json_object *config, const char *file)
 {
@@ -21,7 +16,7 @@ static bool is_policy_file(json_object *config, const char *file)
     AUTO_FREE char *mounted = xasprintf("%s%s", source ?: "", rest);
     AUTO_FREE char *absolute = source ? file_absolute(mounted) : NULL;
 
-    return is_same(file, saved ? json_get_text(json_at(earlier, 0), "file") : absolute);
+    return text_equals(file, saved ? json_get_text(json_at(earlier, 0), "file") : absolute);
 }
 
 int accept_spec(const struct bundle *bundle, json_object *proposed, struct spec *spec,
@@ -29,11 +24,12 @@ int accept_spec(const struct bundle *bundle, json_object *proposed, struct spec 
 {
     int err = spec_read(spec, SPEC_REQUEST, proposed, error);
     /* To fetch the labels, Podman is run on the store that `engine_dir` names. */
-    bool has_own_engine_dir =
-        !spec->engine_dir || !spec->lacks_labels || is_same(spec->engine_dir, bundle->directory);
+    bool has_own_engine_dir = !spec->engine_dir || !spec->lacks_labels ||
+                              text_equals(spec->engine_dir, bundle->directory);
     bool is_sound = !err && spec->kind && spec->kind->is_container && !spec->kind->has_record &&
-                    sandbox_name_is_valid(spec->name) && is_same(spec->container_id, bundle->id) &&
-                    spec->is_fresh && !spec->is_again && !spec->cgroup_id && !spec->netns_path &&
+                    sandbox_name_is_valid(spec->name) &&
+                    text_equals(spec->container_id, bundle->id) && spec->is_fresh &&
+                    !spec->is_again && !spec->cgroup_id && !spec->netns_path &&
                     spec->sources.count <= 1 && has_own_engine_dir;
 
     ARRAY_EACH (source, &spec->sources)
@@ -102,8 +98,8 @@ static json_object *take_pin(json_object *holder, json_object *pin)
                         ? !is_writable || oci_mount_is_writable(holder)
                         : json_lists(holder, "options", "rbind");
 
-    if (!is_given || !is_same(source, real) || (*rest && *rest != '/') ||
-        !is_same(json_get_text(pin, "destination"), place))
+    if (!is_given || !text_equals(source, real) || (*rest && *rest != '/') ||
+        !text_equals(json_get_text(pin, "destination"), place))
         return NULL;
     return oci_mount_like(holder, source, place, is_writable);
 }
@@ -114,8 +110,9 @@ static json_object *take_mount(json_object *given, json_object *proposed)
     if (json_object_equal(given, proposed))
         return json_object_get(given);
     bool is_closed =
-        is_same(json_get_text(given, "destination"), json_get_text(proposed, "destination")) &&
-        is_same(json_get_text(given, "source") ?: "", json_get_text(proposed, "source") ?: "") &&
+        text_equals(json_get_text(given, "destination"), json_get_text(proposed, "destination")) &&
+        text_equals(json_get_text(given, "source") ?: "",
+                    json_get_text(proposed, "source") ?: "") &&
         !oci_mount_is_writable(proposed);
 
     return is_closed ? oci_mount_like(given, NULL, NULL, false) : NULL;

@@ -44,15 +44,10 @@ static void suspect(const struct inotify_event *notice)
     }
 }
 
-static bool are_same(const char *a, const char *b)
-{
-    return a && b && strcmp(a, b) == 0;
-}
-
 static bool is_related(const struct spec *a, const struct spec *b)
 {
-    return !a || are_same(a->name, b->name) || are_same(a->container_id, b->container_id) ||
-           are_same(a->life_id, b->life_id);
+    return !a || text_equals(a->name, b->name) || text_equals(a->container_id, b->container_id) ||
+           text_equals(a->life_id, b->life_id);
 }
 
 struct sandbox *watch_find_gone(const struct spec *related)
