@@ -33,7 +33,9 @@ static bool next_segment(const char **at, enum path_reading reading, struct segm
 {
     if (!**at)
         return false;
-    segment->at = *at += separator_len(*at, reading);
+    segment->at = *at += separator_len(*at, READ_SLASHES_DECODED);
+    if (reading == READ_SCOPES_DECODED && **at == '@')
+        reading = READ_SLASHES_DECODED;
     while (**at && !separator_len(*at, reading))
         ++*at;
     segment->len = (size_t)(*at - segment->at);
@@ -205,15 +207,6 @@ static bool is_any_depth(struct segment segment)
 
 static bool segment_matches(struct segment rule, struct segment segment, enum likeness likeness)
 {
-    size_t same = 0;
-
-    /* Most rules differ in a letter or a digit, which no reading changes. */
-    while (same < rule.len && same < segment.len && rule.at[same] == segment.at[same] &&
-           isalnum(rule.at[same]))
-        same++;
-    if (same < rule.len && same < segment.len && isalnum(rule.at[same]) &&
-        isalnum(segment.at[same]) && tolower(rule.at[same]) != tolower(segment.at[same]))
-        return false;
     struct segment bare = without_parameters(segment);
 
     if (likeness == LIKE_ANYHOW)
@@ -259,18 +252,33 @@ static bool segments_match(const char *rule, const char *path, enum path_reading
     return true;
 }
 
+static bool is_alphanumeric(char c)
+{
+    return (unsigned)((c | 0x20) - 'a') < 26 || (unsigned)(c - '0') < 10;
+}
+
+/* Most rules differ early, in a letter or a digit, which no reading changes. */
+static bool differs_plainly(const char *rule, const char *path)
+{
+    for (; *rule == *path && (is_alphanumeric(*rule) || *rule == '/'); path++)
+        rule++;
+    return is_alphanumeric(*rule) && is_alphanumeric(*path) && (*rule | 0x20) != (*path | 0x20);
+}
+
 bool path_matches(const char *rule, const char *path, enum path_reading reading, enum path_use use)
 {
     static const enum likeness by_use[] = {[PATH_ALLOWS] = LIKE_EXACTLY,
                                            [PATH_DENIES] = LIKE_ANYHOW,
                                            [PATH_ALLOWS_GIT] = LIKE_REPOSITORY};
 
-    return segments_match(rule, path, reading, by_use[use]);
+    return !differs_plainly(rule, path) && segments_match(rule, path, reading, by_use[use]);
 }
 
 /* A star of `below` is taken for a character, which only a star of `above` matches. */
 bool path_covers(const char *above, const char *below)
 {
-    return segments_match(above, below, READ_AS_SENT, LIKE_RULE) &&
+    return !differs_plainly(above, below) &&
+           segments_match(above, below, READ_AS_SENT, LIKE_RULE) &&
+           segments_match(above, below, READ_SCOPES_DECODED, LIKE_RULE) &&
            segments_match(above, below, READ_SLASHES_DECODED, LIKE_RULE);
 }

@@ -39,6 +39,7 @@ bool path_format(const char *normal, char text[RULE_PATH_LEN_MAX + 1]);
 enum path_reading {
     READ_AS_SENT,
     READ_SLASHES_DECODED,
+    READ_SCOPES_DECODED, /* only after @SCOPE, which is how npm asks for a package */
 };
 
 enum path_use {

@@ -2,6 +2,7 @@
 
 #include "policies/index.h"
 #include "policies/paths.h"
+#include "policies/readings.h"
 
 struct gathering {
     struct host_rules rules;
@@ -144,7 +145,7 @@ unsigned request_methods(const struct request *request)
 /* Git asks for references with GET, and exchanges packs with POST. LFS has methods of its own. */
 static bool may_be_gits(unsigned methods, const char *normal)
 {
-    if (strstr(normal, GIT_LFS) || strstr(normal, GIT_LFS_OF_GITLAB))
+    if (strstr(normal, "lfs") && (strstr(normal, GIT_LFS) || strstr(normal, GIT_LFS_OF_GITLAB)))
         return true;
     return methods & (text_ends_with(normal, GIT_REFS) ? METHOD_GET | METHOD_HEAD : METHOD_POST);
 }
@@ -155,6 +156,7 @@ static const struct rule *find_rule(const struct host_rules *rules, const struct
 {
     unsigned methods = request_methods(request);
     enum path_use allowing = may_be_gits(methods, normal) ? PATH_ALLOWS_GIT : PATH_ALLOWS;
+    enum path_reading for_allows = reading == READ_AS_SENT ? READ_SCOPES_DECODED : reading;
     const struct rule *by_name = NULL, *by_address = NULL;
 
     ARRAY_EACH (each, &rules->rules) {
@@ -163,8 +165,8 @@ static const struct rule *find_rule(const struct host_rules *rules, const struct
         if ((by_name && by_address && !rule->deny) ||
             (request->must_be_named && !rule->deny && !rule_names_path_and_method(rule)) ||
             (rule->methods && !(rule->methods & methods)) ||
-            (rule->path &&
-             !path_matches(rule->path, normal, reading, rule->deny ? PATH_DENIES : allowing)))
+            (rule->path && !path_matches(rule->path, normal, rule->deny ? reading : for_allows,
+                                         rule->deny ? PATH_DENIES : allowing)))
             continue;
         if (rule->deny)
             return rule;
@@ -184,18 +186,15 @@ static bool has_encoded_slash(const struct host_rules *rules, const char *normal
     return strstr(normal, "%2F");
 }
 
-struct judged request_judge(const struct host_rules *rules, const struct request *request,
-                            const char **doubt)
+/* Sets `doubt` if servers read its path in different ways. */
+static struct judged judge_as_sent(const struct host_rules *rules, const struct request *request,
+                                   const char **doubt)
 {
     char normal[PATH_NORMAL_SIZE(REQUEST_PATH_LEN_MAX)];
 
     normal[0] = '\0';
-    *doubt = !rules->has_path_rule ? NULL
-             : request->path_len > REQUEST_PATH_LEN_MAX
-                 ? "more than 8,192 bytes"
-                 : path_normalise(request->path, request->path_len, false, normal);
-    if (*doubt)
-        return (struct judged){.verdict.reason = REASON_BAD_REQUEST};
+    *doubt = rules->has_path_rule ? path_normalise(request->path, request->path_len, false, normal)
+                                  : NULL;
     const struct rule *rule = find_rule(rules, request, normal, READ_AS_SENT);
 
     /* It must be allowed in both readings, and denied in neither. */
@@ -207,4 +206,34 @@ struct judged request_judge(const struct host_rules *rules, const struct request
     uint32_t found = !rule ? 0 : rule->deny ? FOUND_DENY : FOUND_ALLOW;
 
     return (struct judged){verdict_of_request(rules->found, found), {.found = found, .rule = rule}};
+}
+
+/* An odd path is refused as such where one of its readings passes, and another does not. */
+struct judged request_judge(const struct host_rules *rules, const struct request *request,
+                            const char **doubt)
+{
+    static const struct judged bad = {.verdict.reason = REASON_BAD_REQUEST};
+
+    if (rules->has_path_rule && request->path_len > REQUEST_PATH_LEN_MAX) {
+        *doubt = "more than 8,192 bytes";
+        return bad;
+    }
+    struct judged judged = judge_as_sent(rules, request, doubt);
+    AUTO(texts_free) struct texts readings = {0};
+
+    if (*doubt && !readings_list(request->path, request->path_len, &readings))
+        return bad;
+    for (size_t i = 1; i < readings.count; i++) {
+        struct request read = *request;
+
+        read.path = readings.at[i];
+        read.path_len = strlen(read.path);
+        struct judged other = judge_as_sent(rules, &read, &(const char *){NULL});
+
+        if ((other.verdict.action == ACTION_REFUSE) != (judged.verdict.action == ACTION_REFUSE))
+            return bad;
+        judged = other.verdict.in_audit ? other : judged;
+    }
+    *doubt = NULL;
+    return judged;
 }
