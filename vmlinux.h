@@ -104,6 +104,12 @@ struct bpf_sock_addr {
     struct bpf_sock *sk;
 };
 
+struct bpf_sockopt {
+    struct bpf_sock *sk;
+    void *optval, *optval_end;
+    int level, optname, optlen, retval;
+};
+
 struct __sk_buff {
     __u32 len, pkt_type, mark, queue_mapping, protocol, vlan_present, vlan_tci, vlan_proto;
     __u32 priority, ingress_ifindex, ifindex, tc_index, cb[5], hash, tc_classid, data, data_end;

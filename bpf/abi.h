@@ -65,13 +65,14 @@ enum reason {
     REASON_BAD_REQUEST,        /* malformed, too large, or one that a server might read otherwise */
     REASON_NOT_BROKERED,       /* it needs the broker, and was not redirected */
     REASON_WRONG_ADDRESS,      /* the shown name was not looked up as this brokered address */
-    REASON_BROKER_LIMIT,       /* too many connections, requests or resets; or too slow */
+    REASON_BROKER_LIMIT,       /* too slow, too many resets, or no room even to wait */
     REASON_BROKER_DOWN,        /* neither it nor the daemon runs */
-    REASON_SERVER_FAILED,      /* the broker could not reach or verify the server */
+    REASON_SERVER_FAILED,      /* the broker got no whole reply from the server */
     REASON_ZERO_COPY,          /* an opening whose bytes the sender can change, or has changed */
     REASON_PACKET_SOCKET,      /* a frame from a socket that no cgroup hook sees */
     REASON_TAP_DEVICE,         /* a tun, tap or vhost device */
     REASON_UNREADABLE_REPLY,   /* the broker cannot search it for the secret that was sent */
+    REASON_CLIENT_DISTRUST,    /* a client has rejected the broker's certificate */
     REASON_COUNT,
 };
 #define REASON_SLOTS 48

@@ -24,9 +24,13 @@ struct redirect {
     __u16 spare;
 };
 
+/* A client's port chooses a slot, and its note takes any of that slot's ways. */
 #define NOTE_SLOTS 4096
+#define NOTE_WAYS 4
+/* The level of the socket option by which a broker takes a note. No protocol has it. */
+#define NOTE_LEVEL 0x7b7b
 
-/* Tells the broker where a redirected connection was going. The broker deletes it. */
+/* Tells the broker where a redirected connection was going. It lasts until the broker takes it. */
 struct broker_note {
     struct addr client, addr;
     __u16 client_port, port;
@@ -35,9 +39,10 @@ struct broker_note {
     struct name name; /* the one that admitted it, if any did */
 };
 
-SHARED struct number_key broker_note_key(__u32 epoch, __u16 client_port)
+/* The name of that option: the client's port, and 15 bits of its address. */
+SHARED __u32 note_number(const struct addr *client, __u16 port)
 {
-    return number_key((__u64)epoch << 32 | client_port % NOTE_SLOTS);
+    return ((client->words[3] ^ client->words[3] >> 16) & 0x7fff) << 16 | port;
 }
 
 #define METERS_MAX 64

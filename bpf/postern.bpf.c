@@ -49,6 +49,12 @@ SEC("cgroup/dev") int postern_device(struct bpf_cgroup_dev_ctx *context)
     return on_device(context);
 }
 
+/* This one goes only on a broker's cgroup. */
+SEC("cgroup/getsockopt") int posternx_note(struct bpf_sockopt *context)
+{
+    return on_note_wanted(context);
+}
+
 /* These three go on network devices, and on the cgroup above an attached container. That may be
  * a sandbox's too, so they have other names. */
 

@@ -2,16 +2,13 @@
 /*
  * Redirects: the way to the resolver and to the broker, and from the broker on.
  *
- * The connect hook redirects a stream to the broker's listener, and its SYN leaves a note of where
- * it was going. The broker takes no connection without one. It is in a cgroup of its own, under
- * these same programs and the sandbox's rules, so it can reach nothing that the sandbox could not.
+ * The connect hook redirects a stream to the broker's listener, and bpf/notes.h tells the broker
+ * where it was going. The broker is in a cgroup of its own, under these same programs and the
+ * sandbox's rules, so it can reach nothing that the sandbox could not.
  */
 #pragma once
 
 #include "bpf/old_marks.h"
-
-/* Too large for the stack. */
-static const struct broker_note blank_note;
 
 INLINE struct redirect *redirect_make(void *sk)
 {
@@ -71,39 +68,6 @@ INLINE void redirect_to_broker(const struct sandbox_config *sandbox, struct flow
 {
     flow->addr = addr_localhost(addr_is_v4(&flow->addr));
     flow->port = broker_port_of(sandbox);
-}
-
-/* Returns whether the SYN may go. If it may not, TCP sends it again in a second. */
-static __noinline bool leave_note(struct __sk_buff *skb, struct bpf_sock *sk,
-                                  const struct sandbox_config *sandbox, const struct flow *flow,
-                                  __u32 at)
-{
-    const struct redirect *redirect = redirect_of(sk, flow);
-    __be16 port = 0;
-
-    /* One that asked for the broker's port by itself gets no note, and the broker closes it. */
-    if (!redirect || !redirect->destination_port)
-        return redirect;
-    bpf_skb_load_bytes(skb, at, &port, sizeof(port));
-    struct number_key key = broker_note_key(sandbox->epoch, BE16(port));
-    struct broker_note *note = bpf_map_lookup_elem(&broker_notes, &key);
-
-    if (note && note->client_port != BE16(port) && bpf_ktime_get_boot_ns() - note->at_ns < NS_PER_S)
-        return false;
-    if (bpf_map_update_elem(&broker_notes, &key, &blank_note, 0) ||
-        !(note = bpf_map_lookup_elem(&broker_notes, &key)))
-        return false;
-    note->client = addr_from_v4(0);
-    if (at == IPV4_LEN)
-        bpf_skb_load_bytes(skb, 12, &note->client.words[3], sizeof(__be32));
-    else
-        bpf_skb_load_bytes(skb, 8, &note->client, sizeof(note->client));
-    note->client_port = BE16(port);
-    note->addr = redirect->destination;
-    note->port = redirect->destination_port;
-    note->at_ns = bpf_ktime_get_boot_ns();
-    note->name = flow->name;
-    return true;
 }
 
 INLINE const struct purpose *purpose_of(const struct sandbox_config *sandbox, void *sk)

@@ -25,7 +25,7 @@
 #pragma once
 
 #include "bpf/limits.h"
-#include "bpf/redirect.h"
+#include "bpf/notes.h"
 #include "bpf/zero_copy.h"
 
 enum tcp_event {

@@ -68,8 +68,9 @@ static void add_to_group(struct refusals *refusals, json_object *record)
 {
     AUTO_FREE char *destination = words_for_destination(record);
     AUTO_FREE char *key =
-        xasprintf("%s\n%s\n%s\n%s\n%s", text_of(record, "sandbox"), text_of(record, "comm"),
-                  text_of(record, "verdict"), text_of(record, "reason"), destination);
+        xasprintf("%s\n%s\n%s\n%s\n%s\n%s", text_of(record, "sandbox"), text_of(record, "comm"),
+                  text_of(record, "verdict"), text_of(record, "reason"), text_of(record, "cause"),
+                  destination);
 
     refusals->count++;
     refusals->recent = refusals->recent ?: json_new();

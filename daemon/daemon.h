@@ -6,6 +6,8 @@
 #include "loader/kernel.h"
 #include "protocol/resolver_link.h"
 
+#define DESCRIPTORS_OWN 192 /* those that belong to no sandbox */
+
 /* Nothing here changes once the loop runs. All that does change belongs to one module. */
 struct daemon {
     struct config config; /* max_sandboxes is what the descriptor limit holds */

@@ -33,7 +33,6 @@
 #include "daemon/settings.h"
 
 #define DESCRIPTORS_WANTED (1U << 20)
-#define DESCRIPTORS_OWN 192
 #define LOCK_WAITS 100
 #define REPLACE_WAITS 1000
 #define LOCK_WAIT_US 10000

@@ -3,9 +3,18 @@
 #include <search.h>
 
 #include "base/cgroup.h"
+#include "protocol/broker_link.h"
 
 struct sandbox_list sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
-size_t sandbox_count;
+size_t sandbox_count, broker_count;
+
+bool descriptors_hold(size_t sandboxes_wanted, size_t brokers_wanted)
+{
+    /* A broker takes its listeners and its link. */
+    return DESCRIPTORS_OWN + LINK_SOCKETS_MAX * sandboxes_wanted +
+               (BROKER_LISTENERS + 1) * brokers_wanted <=
+           postern.descriptor_limit;
+}
 
 static struct sandbox_list unlisted = TAILQ_HEAD_INITIALIZER(unlisted);
 static void *by_id, *by_name, *by_path, *by_tag;

@@ -41,6 +41,10 @@ TAILQ_HEAD(sandbox_list, sandbox);
 /* Oldest first. */
 extern struct sandbox_list sandboxes;
 extern size_t sandbox_count;
+extern size_t broker_count; /* those of them with a broker, running or not */
+
+/* Whether the daemon's limit holds the descriptors of so many. */
+bool descriptors_hold(size_t sandboxes_wanted, size_t brokers_wanted);
 
 /* Random, and with a dns_tag() that no other has: the tag tells whose DNS socket or broker is
  * whose. */

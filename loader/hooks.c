@@ -112,6 +112,11 @@ static int detach(const struct kernel *kernel, int cgroup, enum hook hook)
     return err == -ENOENT ? 0 : err;
 }
 
+int hooks_attach_broker(const struct kernel *kernel, int cgroup)
+{
+    return hooks_attach(kernel, cgroup, true, NULL) ?: attach(kernel, cgroup, PROGRAM_NOTE);
+}
+
 int hooks_attach_hold(const struct kernel *kernel, int cgroup)
 {
     return attach(kernel, cgroup, PROGRAM_HOLD);

@@ -13,7 +13,9 @@
 int hooks_attach(const struct kernel *kernel, int cgroup, bool own_netns,
                  const struct sandbox_config *config);
 int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id);
-/* The same for the program of bpf/hold.h, on a cgroup above containers. */
+/* The hooks, and the program of bpf/notes.h. */
+int hooks_attach_broker(const struct kernel *kernel, int cgroup);
+/* The program of bpf/hold.h, on a cgroup above containers. */
 int hooks_attach_hold(const struct kernel *kernel, int cgroup);
 int hooks_detach_hold(const struct kernel *kernel, int cgroup);
 /* Whether every hook has a program of Postern's, of whatever version. */

@@ -66,6 +66,7 @@ static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
         [PROGRAM_LEAVE] = from->progs.posternx_leave,
         [PROGRAM_ARRIVE] = from->progs.posternx_arrive,
         [PROGRAM_HOLD] = from->progs.posternx_hold,
+        [PROGRAM_NOTE] = from->progs.posternx_note,
     };
 
     for (int hook = 0; hook < PROGRAM_COUNT; hook++) {

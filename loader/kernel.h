@@ -24,6 +24,7 @@ enum hook {
     PROGRAM_LEAVE,
     PROGRAM_ARRIVE,
     PROGRAM_HOLD,
+    PROGRAM_NOTE,
     PROGRAM_COUNT,
 };
 

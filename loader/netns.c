@@ -11,7 +11,7 @@
 
 #define DNS_PORT_COUNT (65536 - DNS_PORT_MIN)
 #define DNS_BACKLOG 64
-#define BROKER_BACKLOG 1024
+#define BROKER_BACKLOG 4096
 #define DNS_BUFFER_BYTES (1 << 20) /* for hundreds of threads that ask at once; taken only then */
 
 int netns_of_socket(int socket)

@@ -14,15 +14,16 @@
 
 enum broker_message_type {
     /* To the broker. */
-    BROKER_START = 1, /* the maps `turns` and `purposes`, a file of roots, and the listeners */
-    BROKER_ORDERS,    /* a file of JSON: daemon/children/orders.c writes it */
-    BROKER_CALL,      /* from a new daemon */
+    BROKER_ORDERS = 2, /* a file of JSON: daemon/children/orders.c writes it */
+    BROKER_CALL,       /* from a new daemon */
     /* From it. */
     BROKER_OBEYS,   /* those orders are in force */
     BROKER_LISTENS, /* the answer to a call: the listeners */
     BROKER_EVENT,
-    /* To the broker again. */
-    BROKER_LEDGER, /* before its first orders: the file of broker/ledger.h */
+    BROKER_SERVES = 8, /* its first word to each daemon */
+    BROKER_ENDS,       /* its last, if it ends with no connection open */
+    /* To it, first: the map `purposes`, a file of roots, its ledger, and the listeners. */
+    BROKER_START,
 };
 
 struct broker_message {

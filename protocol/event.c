@@ -47,6 +47,7 @@ const char *reason_name(enum reason reason)
         [REASON_BROKER_DOWN] = "broker-down",
         [REASON_SERVER_FAILED] = "server-failed",
         [REASON_UNREADABLE_REPLY] = "unreadable-reply",
+        [REASON_CLIENT_DISTRUST] = "client-distrust",
     };
 
     return (unsigned)reason < REASON_COUNT ? names[reason] : "unknown";

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "bpf/abi.h"
+#include "protocol/causes.h"
 
 /* Its texts are a sandbox's bytes: terminated, but otherwise anything. */
 struct log_event {
@@ -16,7 +17,8 @@ struct log_event {
     bool is_opening; /* from the name check: `name` is the SNI or Host, where there was one */
     bool aborted;    /* a live connection was ended */
     uint16_t port;
-    uint32_t pid; /* 0 when unknown */
+    uint8_t cause; /* enum cause */
+    uint32_t pid;  /* 0 when unknown */
     struct addr addr;
     char comm[16];
     char name[NAME_LEN_MAX + 1];

@@ -65,6 +65,7 @@ void logfile_put_event(json_object *record, const struct log_event *event)
     json_set_text(record, "verdict",
                   verdicts[event->verdict < COUNT(verdicts) ? event->verdict : EVENT_DENY]);
     json_set_text(record, "reason", reason_name(event->reason));
+    json_set_text(record, "cause", cause_name(event->cause));
     json_set_text(record, "stage",
                   event->is_lookup    ? "lookup"
                   : event->method[0]  ? "request"
@@ -109,6 +110,8 @@ bool logfile_get_event(json_object *record, struct log_event *event)
     };
     while (event->reason < REASON_COUNT && !holds(record, "reason", reason_name(event->reason)))
         event->reason++;
+    for (uint8_t cause = 0; cause < CAUSE_COUNT; cause++)
+        event->cause = holds(record, "cause", cause_name(cause)) ? cause : event->cause;
     for (size_t i = 0; i < COUNT(verdicts); i++)
         event->verdict = holds(record, "verdict", verdicts[i]) ? (uint8_t)i : event->verdict;
     for (size_t i = 0; i < COUNT(guards); i++)

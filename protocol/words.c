@@ -29,10 +29,11 @@ static const char *const advice[REASON_COUNT + 1] = {
     [REASON_BAD_REQUEST] = "it is malformed, or a server might read it otherwise",
     [REASON_NOT_BROKERED] = "this host needs the broker: look its name up, and connect anew",
     [REASON_WRONG_ADDRESS] = "the name that it showed was not looked up as this address",
-    [REASON_BROKER_LIMIT] = "too many connections, requests or resets at the broker, or too slow",
+    [REASON_BROKER_LIMIT] = "over a limit of the broker",
     [REASON_BROKER_DOWN] = "the broker cannot start; see `postern doctor`",
-    [REASON_SERVER_FAILED] =
-        "not the policy: the broker could not reach the server, or verify it; see broker-ca-file",
+    [REASON_SERVER_FAILED] = "not the policy: the broker got no whole reply from the server",
+    [REASON_CLIENT_DISTRUST] =
+        "the client does not trust the broker's certificate; give it the sandbox's ca.pem",
     [REASON_NO_LISTENER] = "not the policy: nothing listens on that port",
     [REASON_NO_ADDRESS] = "not the policy: its DNS servers have no such record",
     [REASON_DNS_FAILED] = "not the policy: no DNS server gave a usable reply; see `postern doctor`",
@@ -65,5 +66,5 @@ const char *words_of_advice(json_object *record)
     struct log_event event;
 
     logfile_get_event(record, &event);
-    return advice[event.reason] ?: "no entry to suggest";
+    return cause_advice(event.cause) ?: advice[event.reason] ?: "no entry to suggest";
 }

@@ -30,6 +30,7 @@ struct broker {
     struct event *waiter; /* for its answers; or NULL */
     unsigned owed;        /* answers to orders */
     bool has_obeyed;      /* since it was started */
+    bool serves;          /* it may have connections */
     uint64_t started_ns;
     struct texts files; /* of its secrets */
     uint64_t stamp;
@@ -90,6 +91,11 @@ static void hang_up(struct sandbox *sandbox)
     broker_cgroup_kill(sandbox->config.id);
     if (!broker->has_obeyed)
         turn_away(sandbox);
+    else if (broker->serves)
+        events_record(sandbox, &(struct log_event){.verdict = EVENT_FAIL,
+                                                   .reason = REASON_BROKER_DOWN,
+                                                   .cause = CAUSE_DIED});
+    broker->serves = false;
     daemon_after(&broker->restart_timer, lived < RESTART_GAP_NS ? RESTART_GAP_NS - lived : 0,
                  wait_for_connections, sandbox);
 }
@@ -99,6 +105,7 @@ static void take_event(struct sandbox *sandbox, const struct log_event *said)
 {
     struct log_event event = {.verdict = said->verdict,
                               .reason = said->reason,
+                              .cause = said->cause,
                               .protocol = PROTOCOL_TCP,
                               .has_addr = *(const uint8_t *)&said->has_addr != 0,
                               .is_opening = *(const uint8_t *)&said->is_opening != 0,
@@ -144,8 +151,12 @@ void broker_drain(struct sandbox *sandbox)
             take_event(sandbox, &message.event);
         else if (message.type == BROKER_LISTENS && broker->listeners.count == 0)
             take_listeners(broker, &fds);
-        broker->owed -= message.type != BROKER_EVENT && broker->owed > 0;
-        broker->has_obeyed |= message.type != BROKER_EVENT;
+        else if (message.type == BROKER_SERVES || message.type == BROKER_ENDS)
+            broker->serves = message.type == BROKER_SERVES;
+        bool is_answer = message.type == BROKER_OBEYS || message.type == BROKER_LISTENS;
+
+        broker->owed -= is_answer && broker->owed > 0;
+        broker->has_obeyed |= is_answer;
         if (broker->owed == 0)
             stop_awaiting(broker);
     }
@@ -286,12 +297,12 @@ static int launch(struct sandbox *sandbox)
     child_forget(pid);
     AUTO_FD int roots = orders_write_roots();
     AUTO_FD int ledger = broker_open_ledger(sandbox->config.id);
-    int fds[] = {postern.kernel.broker_notes, postern.kernel.purposes, roots,
-                 broker->listeners.fd[0], broker->listeners.fd[1]};
+    int fds[] = {postern.kernel.purposes, roots, ledger, broker->listeners.fd[0],
+                 broker->listeners.fd[1]};
 
     if (roots < 0 || ledger < 0)
         return roots < 0 ? roots : ledger;
-    return tell(broker, BROKER_START, fds, 3 + broker->listeners.count) ?: tell(broker, BROKER_LEDGER, &ledger, 1) ?: give_orders(sandbox);
+    return tell(broker, BROKER_START, fds, 3 + broker->listeners.count) ?: give_orders(sandbox);
 }
 
 static void on_wanted(int fd UNUSED, short what UNUSED, void *arg)
@@ -321,6 +332,7 @@ static struct broker *broker_new(void)
 {
     struct broker *broker = xcalloc(1, sizeof(*broker));
 
+    broker_count++;
     broker->link = -1;
     broker->has_obeyed = true;
     return broker;
@@ -354,6 +366,11 @@ int broker_prepare(struct sandbox *sandbox, struct spec *spec, const struct rule
 {
     if (!ruleset_has(ruleset, TRAIT_WANTS_BROKER) && !sandbox->broker)
         return 0;
+    if (!sandbox->broker && !descriptors_hold(sandbox_count, broker_count + 1))
+        return fail(error, -ENOSPC,
+                    "the descriptor limit holds no further broker beside %zu; raise the daemon's "
+                    "LimitNOFILE or `ulimit -Hn`",
+                    broker_count);
     struct broker *broker = sandbox->broker = sandbox->broker ?: broker_new();
     int err = orders_make_authority(spec, error);
 
@@ -394,6 +411,7 @@ void broker_end(struct sandbox *sandbox)
     dns_sockets_close(&broker->listeners);
     texts_free(&broker->files);
     free(broker);
+    broker_count--;
     if (!sandbox->broker_cgroup_id)
         return;
     broker_cgroups_prune();

@@ -12,7 +12,7 @@
 #include "protocol/broker_link.h"
 
 #define PARENT "%s/postern-brokers"
-#define MEMORY_MAX "512M" /* with its sockets' buffers, which its own limit does not cover */
+#define MEMORY_MAX "1G" /* with its sockets' buffers, which its own limit does not cover */
 #define PRUNE_AGAIN_NS (NS_PER_S / 10)
 
 static char *path_of(uint64_t sandbox_id)
@@ -65,7 +65,7 @@ int broker_cgroup_confine(struct sandbox *sandbox)
     int err = cgroup < 0 ? cgroup : cgroup_id(cgroup, &id);
 
     /* Until it is configured, it refuses everything. */
-    if (err || (err = hooks_attach(&postern.kernel, cgroup, true, NULL)) ||
+    if (err || (err = hooks_attach_broker(&postern.kernel, cgroup)) ||
         (err = hooks_configure_broker(&postern.kernel, id, &sandbox->config)))
         return err;
     sandbox->broker_cgroup_id = id;

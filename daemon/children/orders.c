@@ -52,7 +52,7 @@ int orders_write(const struct sandbox *sandbox, struct texts *files)
     json_object *secrets = json_set(orders, "secrets", json_new_array());
 
     put_policy(sandbox->rules.ruleset, orders);
-    json_set_int(orders, "epoch", (int64_t)spec->epoch);
+    json_set_int(orders, "epoch", (int64_t)spec->epoch); /* for a running one of 0.2.0 */
     json_set_int(orders, "events_per_second", postern.config.events_per_second);
     json_set_text(orders, "ca", spec->ca);
     json_set_text(orders, "ca_key", spec->ca_key);

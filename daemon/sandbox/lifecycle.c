@@ -149,7 +149,8 @@ static int check_room(const char *path, struct spec *spec, struct error *error)
 {
     int err = check_place(path, error) ?: choose_name(spec, error);
 
-    if (!err && sandbox_count >= postern.config.dns.max_sandboxes)
+    if (!err && (sandbox_count >= postern.config.dns.max_sandboxes ||
+                 !descriptors_hold(sandbox_count + 1, broker_count)))
         return fail(error, -ENOSPC,
                     "there are %zu sandboxes, the most that max-sandboxes and the "
                     "descriptor limit allow",

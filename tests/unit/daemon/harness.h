@@ -68,6 +68,7 @@ int diag_abort(int diag, const struct diag_socket *socket) { return -EBADF; }
 void kernel_wait_for_readers(void) {}
 int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config) { return bpf_map_update_elem(MAP_SANDBOXES, &config->id, config, 0); }
 int hooks_attach(const struct kernel *kernel, int cgroup, bool own_netns, const struct sandbox_config *config) { return hooks_configure(kernel, config); }
+int hooks_attach_broker(const struct kernel *kernel, int cgroup) { return 0; }
 int hooks_configure_broker(const struct kernel *kernel, uint64_t cgroup_id, const struct sandbox_config *config) { return 0; }
 int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id) { bpf_map_delete_elem(MAP_SANDBOXES, &id); return 0; }
 void hooks_each_config(const struct kernel *kernel, void (*visit)(const struct sandbox_config *config, void *arg), void *arg) {}
@@ -277,6 +278,7 @@ static inline void harness_start(void)
     settings_start(NULL, NULL, &(struct error){""});
     postern.kernel = fake_kernel;
     postern.slot_count = postern.config.dns.max_sandboxes = CGROUPS;
+    postern.descriptor_limit = UINT32_MAX;
     if (postern.loop)
         return;
     blobs_settle(false);
