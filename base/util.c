@@ -93,8 +93,10 @@ char *text_show(const char *bytes, size_t len)
 
 void text_append(char **text, const char *more)
 {
-    char *longer = xasprintf("%s%s", *text ? *text : "", more);
+    size_t len = *text ? strlen(*text) : 0, more_size = strlen(more) + 1;
+    char *longer = xreallocarray(NULL, len + more_size, 1);
 
+    memcpy(mempcpy(longer, *text ?: "", len), more, more_size);
     free(*text);
     *text = longer;
 }

@@ -2,12 +2,13 @@
  * postern-broker: one process for one sandbox, with one thread. It reads what that sandbox and its
  * servers send, and so holds no privilege, and no secret but those that the sandbox was lent.
  *
- *     intake    takes a redirected connection, and sees what it opens as
+ *     lobby     accepts a redirected connection when there is room; intake sees what it opens as
  *     gate      judges each request; credentials swaps the secrets in
  *     screen    takes them out of the reply again, and notes what the host hands out
- *     upstream  finds or makes a connection to the server
+ *     upstream  finds a connection to the server; dial makes one
  *     exchange  joins a request and its response across two connections
- *     http1, http2, tunnel   speak for one connection each, over conn
+ *     http1_client, http1_server, http2, tunnel   speak for one connection each, over conn
+ *     loop      runs all of these, within the budget
  */
 #pragma once
 
@@ -17,12 +18,9 @@
 #include "policies/policy.h"
 #include "protocol/broker_link.h"
 
-#define CLIENTS_MAX 512
-#define EXCHANGES_MAX 1024
 #define STREAMS_MAX 100    /* at once, on one connection of HTTP/2 */
-#define OPENING_SECONDS 10 /* for a handshake or a request's head, from its first byte */
+#define OPENING_SECONDS 60 /* for a handshake or a request's head, from its first byte */
 #define IDLE_SECONDS 300   /* for a connection with nothing under way */
-#define CONNECT_SECONDS 30
 
 struct lent_secret {
     char *placeholder;
@@ -37,9 +35,10 @@ struct broker {
     uint64_t now_s; /* since boot */
     struct policy policy;
     struct ARRAY(struct lent_secret) secrets;
-    uint32_t epoch, events_per_second;
-    int notes, purposes; /* maps */
-    int link;            /* to the daemon, or -1 */
+    uint32_t events_per_second;
+    bool is_crowded; /* connections wait to be accepted */
+    int purposes;    /* a map */
+    int link;        /* to the daemon, or -1 */
 };
 
 extern struct broker broker;

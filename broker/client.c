@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#define SHARE_SECONDS 10
+
 void client_forget_rules(struct client *client)
 {
     host_rules_free(&client->rules);
@@ -85,10 +87,16 @@ void client_set_target(struct client *client, const struct target *target)
     client_refresh(client);
 }
 
+bool client_must_make_way(const struct client *client)
+{
+    return broker.is_crowded && broker.now_s > client->since_s + SHARE_SECONDS;
+}
+
 struct log_event client_event(const struct client *client, enum reason reason)
 {
     const struct target *target = &client->target;
-    struct log_event event = {.verdict = reason == REASON_SERVER_FAILED ? EVENT_FAIL : EVENT_DENY,
+    bool is_failure = reason == REASON_SERVER_FAILED || reason == REASON_CLIENT_DISTRUST;
+    struct log_event event = {.verdict = is_failure ? EVENT_FAIL : EVENT_DENY,
                               .reason = reason,
                               .protocol = PROTOCOL_TCP,
                               .has_addr = !addr_equal(&target->addr, &(struct addr){.words = {0}}),
@@ -99,10 +107,11 @@ struct log_event client_event(const struct client *client, enum reason reason)
     return event;
 }
 
-void client_report(const struct client *client, enum reason reason)
+void client_report(const struct client *client, enum reason reason, enum cause cause)
 {
     struct log_event event = client_event(client, reason);
 
+    event.cause = cause;
     broker_report(&event);
 }
 

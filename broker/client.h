@@ -3,6 +3,7 @@
 
 #include "broker/conn.h"
 #include "broker/head.h"
+#include "broker/lookup.h"
 #include "policies/requests.h"
 
 struct exchange;
@@ -18,8 +19,8 @@ struct client_hooks {
     void (*on_request)(struct exchange *exchange); /* it answers it, or finds it a server */
     /* The same for one that was held, once its body is whole or has grown too large. */
     void (*on_body)(struct exchange *exchange, bool is_whole);
-    /* Its server's connection went before any response. */
-    void (*on_lost)(struct exchange *exchange, struct conn *server, bool was_unseen);
+    /* Its server's side has left before the end of the response. */
+    void (*on_lost)(struct exchange *exchange, struct conn *server);
     bool (*takes_trailers)(struct exchange *exchange);
     /* The server has agreed to an upgrade or a CONNECT. Both connections are holding. */
     void (*on_switch)(struct exchange *exchange);
@@ -39,12 +40,19 @@ struct client {
     bool is_proxied;      /* it is inside a proxy's tunnel */
     bool is_tls;          /* the broker has ended its TLS */
     bool has_spoken, shows_sni;
-    bool is_relayed;       /* its bytes pass unread */
-    bool is_h2c;           /* HTTP/2 in the clear */
-    bool has_tried_others; /* than the address that it asked for */
-    struct lookup *lookup; /* for another address, while that is under way */
-    bool serves_http1;     /* its server has turned out to take one request at a time */
-    char *proxy_login;     /* its own Proxy-Authorization, for further tunnels; or NULL */
+    bool is_relayed; /* its bytes pass unread */
+    bool is_h2c;     /* HTTP/2 in the clear */
+    bool speaks_http2;
+    uint64_t since_s;  /* when it was accepted */
+    char *proxy_login; /* its own Proxy-Authorization, for further tunnels; or NULL */
+
+    /* What its server has turned out to be. */
+    bool serves_http1; /* it takes one request at a time */
+    bool needs_http1, needs_http2;
+    uint32_t streams_max;
+    bool has_verified, doubts_address; /* the second, until the next connection is dialled */
+    struct lookup *lookup;             /* or NULL */
+    uint64_t known_s;                  /* when its address was last known to be allowed */
 
     /* What the policy and each of the secrets say of `target`. */
     struct host_rules rules;
@@ -58,9 +66,11 @@ void client_set_target(struct client *client, const struct target *target);
 /* Gathers the rules anew. It must follow each change of the policy. */
 void client_refresh(struct client *client);
 void client_forget_rules(struct client *client);
+/* Whether it has had its share of time while others wait, and ends after its present requests. */
+bool client_must_make_way(const struct client *client);
 /* An event about its target. */
 struct log_event client_event(const struct client *client, enum reason reason);
-void client_report(const struct client *client, enum reason reason);
+void client_report(const struct client *client, enum reason reason, enum cause cause);
 
 /* "api.example.com", "192.0.2.7" or "[2001:db8::7]". */
 const char *target_host(const struct target *target, char text[NAME_LEN_MAX + 1]);

@@ -1,6 +1,6 @@
 /*
- * One connection: its socket, its TLS and its buffers. Writing only queues, and closing only marks.
- * conns_flush() does the rest between events, so no callback ever frees what its caller holds.
+ * One connection: its socket, its TLS and its buffers. Writing calls no handler, and closing only
+ * marks. conns_flush() does the rest, so no callback ever frees what its caller holds.
  *
  * conn_next() makes these transitions, and nothing else changes the state. Any other event leaves
  * the state as it is.
@@ -19,15 +19,17 @@
  */
 #pragma once
 
-#include <event2/buffer.h>
 #include <openssl/ssl.h>
 #include <sys/queue.h>
 
 #include "broker/broker.h"
+#include "broker/queue.h"
 
 /* With this much unsent, whoever fills a buffer is made to wait. */
-#define BUFFER_HIGH_BYTES (96U << 10)
+#define BUFFER_HIGH_BYTES (16U << 10)
 #define RECORD_BYTES (16U << 10) /* the most that a record of TLS holds */
+
+#define TLS_SUITES "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 
 struct conn;
 struct side;
@@ -38,8 +40,11 @@ struct handler {
     void (*on_data)(struct conn *conn, const char *data, size_t len);
     void (*on_end)(struct conn *conn);     /* the peer will send no more; without it, that closes */
     void (*on_flush)(struct conn *conn);   /* the moment to write what it has held back */
-    void (*on_timeout)(struct conn *conn); /* it is closed afterwards */
-    void (*on_free)(struct conn *conn);    /* for what its context holds */
+    void (*on_timeout)(struct conn *conn); /* it is ended afterwards */
+    void (*on_second)(struct conn *conn);
+    /* Connecting has failed, and it has no socket. This tries another, or aborts it. */
+    void (*on_unreached)(struct conn *conn, int error);
+    void (*on_free)(struct conn *conn); /* for what its context holds */
 
     /* For broker/exchange.h. The first three pass on what the side's peer has received. */
     void (*send_head)(struct side *side);
@@ -79,11 +84,18 @@ enum conn_input {
 struct conn {
     enum conn_state state;
     enum conn_input input;
-    int error;           /* why it was closed, as an errno; or 0 */
+    /* Why it was closed: 0, or an errno. EPROTO stands for TLS, and EBADMSG for HTTP. */
+    int error;
+    int send_error;      /* that conns_flush() has yet to act on */
     uint64_t deadline_s; /* or 0 */
+    uint64_t since_s;    /* when that was set */
+    bool is_ragged;      /* its input has ended without the close_notify of TLS */
+    bool has_heard;      /* something inside TLS */
     bool is_paused;      /* it reads nothing, until the other connection takes more */
     bool is_holding;     /* what it reads goes into `held` */
     bool is_dirty;       /* conns_flush() will come to it */
+    bool is_ready;       /* and conns_read_next() */
+    bool is_growing;     /* see socket_ask_for_growth() */
 
     const struct handler *handler;
     void *context;         /* the handler's */
@@ -92,6 +104,8 @@ struct conn {
     void (*on_drained)(struct conn *conn);
     void (*on_gone)(struct conn *conn);
     LIST_HEAD(, side) sides;
+    size_t side_count;
+    size_t placed;    /* of a client's sides: see broker/places.h */
     bool is_server;   /* it goes to a server */
     bool is_retired;  /* it takes no further exchange, though it may be open */
     bool has_served;  /* an exchange before the present ones */
@@ -99,13 +113,16 @@ struct conn {
 
     int fd;
     SSL *tls;
-    struct evbuffer *out; /* as it goes on the wire */
-    struct evbuffer *held;
-    const char *unread; /* what OpenSSL has yet to read */
+    struct queue out; /* what the socket has not taken, as it goes on the wire */
+    struct queue held;
+    /* Bytes on the wire: all, those since the last flush, and those that came. */
+    uint64_t written, unflushed, received;
+    uint64_t taken_at_end; /* how many a server had when it ended its direction; or UINT64_MAX */
+    const char *unread;    /* what OpenSSL has yet to read */
     size_t unread_len;
     struct event *readable, *writable;
-    LIST_ENTRY(conn) of_all, of_client;
-    TAILQ_ENTRY(conn) of_dirty;
+    LIST_ENTRY(conn) of_client;
+    TAILQ_ENTRY(conn) of_all, of_dirty, of_ready;
 };
 
 enum conn_state conn_next(enum conn_state state, enum conn_event event);
@@ -121,9 +138,10 @@ static inline bool conn_is_in_use(const struct conn *conn)
     return conn->state < CONN_FINISHING;
 }
 
-/* Takes over `fd`, which is connected. With -1, it waits for conn_connect(). */
+/* Takes over `fd`, which is a client's. With -1 it is for a server, and waits for conn_connect().
+ */
 struct conn *conn_new(int fd, const struct handler *handler);
-/* Takes over a socket that has begun to connect. A negative errno closes the connection. */
+/* Takes over a socket that has begun to connect. */
 void conn_connect(struct conn *conn, int fd);
 /* Takes over `tls`. The handshake begins with `early`, which has been read already. */
 void conn_start_tls(struct conn *conn, SSL *tls, const char *early, size_t len);
@@ -131,7 +149,14 @@ void conn_start_tls(struct conn *conn, SSL *tls, const char *early, size_t len);
 void conn_set_handler(struct conn *conn, const struct handler *handler, void *context);
 
 void conn_write(struct conn *conn, const void *data, size_t len);
-void conn_print(struct conn *conn, const char *text);
+
+static inline void conn_print(struct conn *conn, const char *text)
+{
+    conn_write(conn, text, strlen(text));
+}
+
+/* With 0, it has no deadline. */
+void conn_allow_seconds(struct conn *conn, unsigned seconds);
 /* Has on_flush called soon. */
 void conn_touch(struct conn *conn);
 bool conn_is_congested(const struct conn *conn);
@@ -140,13 +165,17 @@ void conn_pause(struct conn *conn, bool is_paused);
 void conn_hold(struct conn *conn, const char *data, size_t len);
 void conn_release(struct conn *conn);
 
-/* Ends our direction, after what is queued. */
-void conn_shut(struct conn *conn);
+/* Ends our direction, after what is queued. With `is_ragged`, TLS does not say that this is all. */
+void conn_shut(struct conn *conn, bool is_ragged);
 /* The same, and closes once the peer has had time to read that. Nothing more is passed on. */
 void conn_finish(struct conn *conn);
 /* At once, with a reset, so that nobody takes a part for the whole. What is queued is not sent. */
 void conn_abort(struct conn *conn, int error);
 
+/* Reads from one that has something. Returns false if none has. */
+bool conns_read_next(void);
 void conns_flush(void);
-/* Closes those whose deadline has passed, and returns how many are open. */
+/* Before one more to a server: at the limit, closes the oldest that has nothing under way. */
+void conns_make_room(void);
+/* Once a second. Ends those whose deadline has passed, and returns how many are open. */
 size_t conns_expire(void);

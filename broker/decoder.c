@@ -114,6 +114,11 @@ ssize_t decoder_run(struct decoder *decoder, const char **in, size_t *in_len, ch
                             : run_zlib)(decoder, in, in_len, out, size);
 }
 
+size_t decoder_weight(const struct decoder *decoder)
+{
+    return decoder->brotli || decoder->zstd ? 1U << ZSTD_WINDOW_BITS : 1U << MAX_WBITS;
+}
+
 bool decoder_is_at_end(const struct decoder *decoder)
 {
     return decoder->is_at_end;

@@ -21,3 +21,5 @@ ssize_t decoder_run(struct decoder *decoder, const char **in, size_t *in_len, ch
                     size_t size);
 /* Whether the input may end here. */
 bool decoder_is_at_end(const struct decoder *decoder);
+/* About how much memory it may hold. */
+size_t decoder_weight(const struct decoder *decoder);

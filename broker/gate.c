@@ -9,7 +9,7 @@
 #include "policies/paths.h"
 #include "policies/suggest.h"
 
-#define METHOD_LEN_MAX 15
+#define METHOD_LEN_MAX 32
 
 struct ruling {
     struct verdict verdict;
@@ -28,7 +28,7 @@ static struct ruling refusal(enum reason reason, const char *why)
 
 static const char *check_method(const struct client *client, const char *method)
 {
-    size_t len = strspn(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_");
+    size_t len = strspn(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_");
 
     if (len == 0 || len > METHOD_LEN_MAX || method[len])
         return "its method is no word in capitals";
@@ -61,6 +61,11 @@ static const char *read_host(const struct head *head, const char *authority, siz
     return NULL;
 }
 
+static bool is_about_server(const struct exchange *exchange, const char *target)
+{
+    return strcmp(target, "*") == 0 && strcmp(exchange_method(exchange), "OPTIONS") == 0;
+}
+
 /* Sets the exchange's path. */
 static const char *read_target(struct exchange *exchange, const struct client *client,
                                struct target *named)
@@ -77,7 +82,7 @@ static const char *read_target(struct exchange *exchange, const struct client *c
                               : read_host(head, target, strlen(target), named);
     if (strncasecmp(target, scheme, strlen(scheme)) == 0)
         authority = target + strlen(scheme);
-    else if (target[0] != '/' || client->is_to_proxy)
+    else if (client->is_to_proxy || (target[0] != '/' && !is_about_server(exchange, target)))
         return client->is_to_proxy ? "a proxy takes CONNECT, or a URL with http://"
                                    : "its target is no path";
     exchange->path = authority ? authority + strcspn(authority, "/?") : target;
@@ -151,7 +156,7 @@ static const char *check_overrides(const struct head *head, const struct client 
 static struct request request_of(const struct exchange *exchange)
 {
     const struct head *head = &exchange->client.head;
-    size_t len = exchange->path ? strcspn(exchange->path, "?") : 0;
+    size_t len = exchange->path && exchange->path[0] == '/' ? strcspn(exchange->path, "?") : 0;
 
     return (struct request){.method = exchange_method(exchange),
                             .path = len ? exchange->path : "/",
@@ -277,16 +282,17 @@ void gate_admit(struct exchange *exchange)
     enum read_kind kind = doubt ? READ_NONE : read_kind_of(&request);
 
     exchange->has_reading_body = reads_only(kind, head, NULL, 0);
-    exchange->is_held = kind && reads_need_body(kind, head, strchr(exchange->path, '?'));
-    if (!exchange->is_held)
+    if (kind && reads_need_body(kind, head, strchr(exchange->path, '?')))
+        exchange_hold(exchange);
+    else
         decide(exchange, doubt);
 }
 
 void gate_admit_with_body(struct exchange *exchange, bool is_whole)
 {
     struct request request = request_of(exchange);
-    size_t len = side_queued(&exchange->server);
-    const void *body = is_whole && len > 0 ? evbuffer_pullup(exchange->server.pending, -1) : NULL;
+    size_t len = exchange->body.len;
+    const void *body = is_whole && len > 0 ? queue_bytes(&exchange->body) : NULL;
 
     exchange->has_reading_body =
         reads_only(read_kind_of(&request), &exchange->client.head, body, len);

@@ -117,7 +117,8 @@ static void read_realm(const char *challenge)
 bool handouts_can_believe_challenge(const struct head *request)
 {
     ARRAY_EACH (field, &request->fields)
-        if (strcasestr(field_name(request, field), "forward") || field->kind == FIELD_PATH_OVERRIDE)
+        if ((field->kind == FIELD_PLAIN && strcasestr(field_name(request, field), "forward")) ||
+            field->kind == FIELD_PATH_OVERRIDE)
             return false;
     return true;
 }

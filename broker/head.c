@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <nghttp2/nghttp2.h>
 
+#define FIELDS_AT_ONCE 16
 #define KNOWN(name, kind) {name, sizeof(name) - 1, kind}
 
 static const struct {
@@ -17,7 +18,7 @@ static const struct {
     KNOWN("transfer-encoding", FIELD_ENCODING),
     KNOWN("connection", FIELD_CONNECTION),
     KNOWN("upgrade", FIELD_UPGRADE),
-    KNOWN("keep-alive", FIELD_DROPPED),
+    KNOWN("keep-alive", FIELD_KEEP_ALIVE),
     KNOWN("proxy-connection", FIELD_DROPPED),
     KNOWN("http2-settings", FIELD_DROPPED),
     KNOWN("alt-svc", FIELD_DROPPED), /* it leads to QUIC, which is refused */
@@ -110,11 +111,10 @@ struct head head_copy(const struct head *head)
     struct head copy = *head;
 
     copy.text = memcpy(xcalloc(head->size, 1), head->text, head->len);
-    copy.fields.at = NULL;
-    copy.fields.count = 0;
-    ARRAY_EACH (field, &head->fields) {
-        ARRAY_ADD(&copy.fields, *field);
-        copy.fields.at[copy.fields.count - 1].swapped = NULL;
+    copy.fields.at = xcalloc(head->fields.count + FIELDS_AT_ONCE, sizeof(struct field));
+    for (size_t i = 0; i < head->fields.count; i++) {
+        copy.fields.at[i] = head->fields.at[i];
+        copy.fields.at[i].swapped = NULL;
     }
     return copy;
 }
@@ -123,13 +123,13 @@ static void reserve(struct head *head, size_t more)
 {
     if (head->len + more <= head->size)
         return;
-    head->size = (uint32_t)(head->len + more) * 2 + 512;
+    head->size = (uint32_t)(head->len + more + head->len / 4 + 512);
     head->text = xreallocarray(head->text, head->size, 1);
 }
 
 bool head_extend(struct head *head, const void *data, size_t len)
 {
-    if (head->len + len > HEAD_BYTES_MAX)
+    if (head->len + len > (head->is_reply ? REPLY_HEAD_BYTES_MAX : HEAD_BYTES_MAX))
         return false;
     reserve(head, len + 1);
     memcpy(head->text + head->len, data, len);
@@ -150,30 +150,98 @@ uint32_t head_end_part(struct head *head)
 static enum field_kind kind_of(const char *name, size_t len)
 {
     for (size_t i = 0; i < COUNT(known); i++)
-        if (known[i].len == len && field_is_called(name, known[i].name))
+        if (known[i].len == len && known[i].name[0] == (name[0] | 0x20) &&
+            field_is_called(name, known[i].name))
             /* The parser did not take Content_Length for framing, and no server shall. */
             return known[i].kind >= FIELD_HOST && memchr(name, '_', len) ? FIELD_DROPPED
                                                                          : known[i].kind;
     return FIELD_PLAIN;
 }
 
+static bool is_token(const char *text, size_t len)
+{
+    return nghttp2_check_method((const uint8_t *)text, len);
+}
+
+/* Ends the value, which is the present part, and leaves out the blanks around it. */
+static void end_value(struct head *head, struct field *field)
+{
+    uint32_t at = head_end_part(head), end = head->len - 1;
+
+    while (end > at && isblank((unsigned char)head->text[end - 1]))
+        head->text[--end] = '\0';
+    while (at < end && isblank((unsigned char)head->text[at]))
+        at++;
+    field->value_at = at;
+    field->value_len = end - at;
+}
+
+static bool keep_field(struct head *head, uint32_t name_at)
+{
+    uint32_t name_len = head->part_at - 1 - name_at;
+    size_t count = head->fields.count;
+
+    if (count == (head->is_reply ? REPLY_FIELDS_MAX : FIELDS_MAX))
+        return false;
+    if (count % FIELDS_AT_ONCE == 0)
+        head->fields.at =
+            xreallocarray(head->fields.at, count + FIELDS_AT_ONCE, sizeof(struct field));
+    head->fields.at[count] = (struct field){
+        .name_at = name_at, .name_len = name_len, .kind = kind_of(head->text + name_at, name_len)};
+    end_value(head, &head->fields.at[head->fields.count++]);
+    return true;
+}
+
 bool head_add_field(struct head *head, uint32_t name_at)
 {
-    uint32_t value_at = head_end_part(head), end = head->len - 1;
-    const char *name = head->text + name_at;
-    uint32_t name_len = value_at - 1 - name_at;
+    return is_token(head->text + name_at, head->part_at - 1 - name_at) &&
+           nghttp2_check_header_value((const uint8_t *)head->text + head->part_at,
+                                      head->len - head->part_at) &&
+           keep_field(head, name_at);
+}
 
-    while (end > value_at && isblank((unsigned char)head->text[end - 1]))
-        head->text[--end] = '\0';
-    while (value_at < end && isblank((unsigned char)head->text[value_at]))
-        value_at++;
-    if (head->fields.count == FIELDS_MAX ||
-        !nghttp2_check_method((const uint8_t *)name, name_len) /* any token */ ||
-        !nghttp2_check_header_value((const uint8_t *)head->text + value_at, end - value_at))
+static bool extend_mended(struct head *head, const char *data, size_t len)
+{
+    if (!head_extend(head, data, len))
         return false;
-    ARRAY_ADD(&head->fields, (struct field){name_at, name_len, value_at, end - value_at,
-                                            kind_of(name, name_len), false, NULL});
+    if (nghttp2_check_header_value((const uint8_t *)data, len))
+        return true;
+    for (char *c = head->text + head->len - len; len-- > 0; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = ' ';
     return true;
+}
+
+bool head_add_mended(struct head *head, const char *name, size_t name_len, const char *value,
+                     size_t value_len)
+{
+    if (!is_token(name, name_len))
+        return true;
+    if (!head_extend(head, name, name_len))
+        return false;
+    uint32_t name_at = head_end_part(head);
+
+    return extend_mended(head, value, value_len) && keep_field(head, name_at);
+}
+
+bool head_fold(struct head *head, const char *more, size_t len)
+{
+    struct field *last = &head->fields.at[head->fields.count - 1];
+
+    head->part_at = last->value_at;
+    head->len = last->value_at + last->value_len;
+    bool fits = head_extend(head, " ", 1) && extend_mended(head, more, len);
+
+    end_value(head, last);
+    return fits;
+}
+
+bool head_set_phrase(struct head *head, const char *phrase, size_t len)
+{
+    bool fits = extend_mended(head, phrase, len);
+
+    head->target_at = head_end_part(head);
+    return fits;
 }
 
 bool head_add(struct head *head, const void *name, size_t name_len, const void *value,
@@ -194,6 +262,11 @@ const char *head_find(const struct head *head, enum field_kind kind)
     return NULL;
 }
 
+bool head_names_websocket(const struct head *head)
+{
+    return strcasecmp(head_find(head, FIELD_UPGRADE) ?: "", "websocket") == 0;
+}
+
 void head_make_answer(struct head *head, unsigned status, size_t len)
 {
     static const char type[] = "text/plain; charset=utf-8";
@@ -203,8 +276,7 @@ void head_make_answer(struct head *head, unsigned status, size_t len)
                                          : "Bad Gateway";
 
     head_clear(head);
-    head_extend(head, phrase, strlen(phrase));
-    head->target_at = head_end_part(head);
+    head_set_phrase(head, phrase, strlen(phrase));
     head_add(head, "Content-Type", strlen("Content-Type"), type, strlen(type));
     if (status == 401)
         head_add(head, "WWW-Authenticate", strlen("WWW-Authenticate"), challenge,
@@ -214,19 +286,51 @@ void head_make_answer(struct head *head, unsigned status, size_t len)
     head->has_length = head->has_body = true;
 }
 
-static void withhold_listed(struct head *head, const char *list)
+const char *number_text(uint64_t number, unsigned base, char text[NUMBER_SIZE])
 {
-    for (size_t len; *(list += strspn(list, ", \t")); list += len) {
-        len = strcspn(list, ", \t");
-        ARRAY_EACH (field, &head->fields)
-            field->is_withheld |= field->kind != FIELD_TE && field->name_len == len &&
-                                  strncasecmp(field_name(head, field), list, len) == 0;
+    char *start = text + NUMBER_SIZE - 1;
+
+    *start = '\0';
+    do
+        *--start = "0123456789abcdef"[number % base];
+    while (number /= base);
+    return start;
+}
+
+static bool list_has_part(const char *list, const char *word, size_t word_len)
+{
+    while (*list) {
+        const char *end = list;
+
+        while (*end && *end != ',' && *end != ' ' && *end != '\t')
+            end++;
+        if ((size_t)(end - list) == word_len && strncasecmp(list, word, word_len) == 0)
+            return true;
+        list = end + (*end != '\0');
     }
+    return false;
+}
+
+bool list_has(const char *list, const char *word)
+{
+    return list_has_part(list, word, strlen(word));
+}
+
+/* One short list counts, or the work would grow with the square of the head. */
+void head_withhold_hops(struct head *head)
+{
+    const char *list = head_find(head, FIELD_CONNECTION);
+
+    list = list && strnlen(list, 256) < 256 && strcmp(list, "keep-alive") != 0 ? list : "";
+    ARRAY_EACH (field, &head->fields)
+        field->is_withheld |= field->kind == FIELD_TE
+                                  ? strcmp(field_value(head, field), "trailers") != 0
+                                  : list_has_part(list, field_name(head, field), field->name_len);
 }
 
 bool head_read_framing(struct head *head)
 {
-    bool is_chunked = false, has_listed = false;
+    bool is_chunked = false;
 
     ARRAY_EACH (field, &head->fields) {
         const char *value = field_value(head, field);
@@ -237,13 +341,9 @@ bool head_read_framing(struct head *head)
         /* Any other coding would be lost, since content is never recoded. */
         if (field->kind == FIELD_ENCODING && (is_chunked || strcasecmp(value, "chunked") != 0))
             return false;
-        /* One short list, or the work would grow with the square of the head. */
-        if (field->kind == FIELD_CONNECTION && !has_listed && field->value_len < 256)
-            withhold_listed(head, value);
-        has_listed |= field->kind == FIELD_CONNECTION;
         head->has_length |= field->kind == FIELD_LENGTH;
         is_chunked |= field->kind == FIELD_ENCODING;
-        field->is_withheld |= field->kind == FIELD_TE && strcmp(value, "trailers") != 0;
     }
+    head_withhold_hops(head);
     return !(is_chunked && head->has_length);
 }

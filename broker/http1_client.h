@@ -1,8 +1,6 @@
-/* HTTP/1.1 on one connection, to a client or to a server. llhttp reads it. */
+/* HTTP/1.1 with a client. llhttp reads it, strictly. */
 #pragma once
 
 #include "broker/exchange.h"
 
-extern const struct handler http1_handler;
-
-void http1_begin(struct conn *conn);
+void http1_client_begin(struct conn *conn);

@@ -2,12 +2,9 @@
 
 static void put_number(struct conn *conn, uint64_t number, unsigned base, const char *after)
 {
-    char digits[20], *start = digits + sizeof(digits);
+    char digits[NUMBER_SIZE];
 
-    do
-        *--start = "0123456789abcdef"[number % base];
-    while (number /= base);
-    conn_write(conn, start, (size_t)(digits + sizeof(digits) - start));
+    conn_print(conn, number_text(number, base, digits));
     conn_print(conn, after);
 }
 
@@ -18,9 +15,10 @@ static void put_fields(struct conn *conn, const struct head *head)
 
     ARRAY_EACH (field, &head->fields) {
         if (field_is_sent(field) && field->kind != FIELD_COOKIE) {
-            conn_print(conn, field_name(head, field));
+            conn_write(conn, field_name(head, field), field->name_len);
             conn_print(conn, ": ");
-            conn_print(conn, field_text(head, field));
+            conn_write(conn, field_text(head, field),
+                       field->swapped ? strlen(field->swapped) : field->value_len);
             conn_print(conn, "\r\n");
         }
     }
@@ -47,6 +45,13 @@ static void put_framing(struct side *side, const struct head *head)
     conn_print(side->conn, "\r\n");
 }
 
+/* HTTP/2 needs no length to say that there is none, and servers of HTTP/1 do (RFC 9110, 8.6). */
+static bool expects_body(const char *method)
+{
+    return strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0 &&
+           strcmp(method, "OPTIONS") != 0 && strcmp(method, "DELETE") != 0;
+}
+
 void http1_write_request(struct side *side)
 {
     const struct exchange *exchange = side->exchange;
@@ -58,12 +63,15 @@ void http1_write_request(struct side *side)
     conn_print(conn, exchange_method(exchange));
     conn_print(conn, conn->client->is_to_proxy && exchange->path ? " http://" : " ");
     conn_print(conn, conn->client->is_to_proxy ? authority : "");
-    conn_print(conn, exchange->path && exchange->path[0] != '/' ? "/" : "");
+    conn_print(conn, exchange_root(exchange));
     conn_print(conn, exchange->path ?: "");
     conn_print(conn, " HTTP/1.1\r\nHost: ");
     conn_print(conn, authority);
     conn_print(conn, "\r\n");
     put_fields(conn, head);
+    if (conn->client->speaks_http2 && !head->has_body && !head->has_length &&
+        expects_body(exchange_method(exchange)))
+        conn_print(conn, "Content-Length: 0\r\n");
     side->is_chunked = head->has_body && !head->has_length;
     put_framing(side, head);
 }
@@ -84,7 +92,8 @@ void http1_write_response(struct side *side, bool is_old, bool closes)
     if (could_have_body && !head->has_body && !head->has_length)
         conn_print(conn, "Content-Length: 0\r\n");
     conn_print(conn, closes ? "Connection: close\r\n" : is_old ? "Connection: keep-alive\r\n" : "");
-    side->is_chunked = could_have_body && head->has_body && !head->has_length && !is_old;
+    side->is_chunked =
+        could_have_body && head->has_body && !head->has_length && !is_old && !head->ends_with_close;
     put_framing(side, head);
 }
 

@@ -11,23 +11,25 @@
 #include "bpf/opening.h"
 #include "broker/authority.h"
 #include "broker/gate.h"
-#include "broker/http1.h"
+#include "broker/http1_client.h"
 #include "broker/http2.h"
-#include "broker/kernel.h"
 #include "broker/tunnel.h"
 #include "broker/upstream.h"
 #include "broker/verify.h"
 
-#define ACCEPTS_AT_ONCE 16
 /* How long a silent client may keep a server that speaks first waiting. */
 #define PATIENCE_US 100000
+/* While others wait: for a connection that has been served, and for one that has not. */
+#define CROWDED_IDLE_SECONDS 1
+#define CROWDED_OPENING_SECONDS 10
+#define DISTRUST_SECONDS 2
 #define WORD_GET 0x676574 /* "get" */
 
 struct sniffing {
     bool is_get;
     struct opening opening;
     enum opening_result result;
-    struct evbuffer *seen;
+    struct queue seen;
     struct event *patience;
     bool has_relayed; /* a byte has passed in either direction, so it can only stay a relay */
 };
@@ -75,18 +77,13 @@ static enum reason judge_relay(const struct client *client)
                                                                             : REASON_BAD_OPENING;
 }
 
-static bool start_relay(struct client *client)
+static void start_relay(struct client *client)
 {
     struct exchange *exchange = exchange_new(client->conn);
 
-    if (!exchange) {
-        refuse(client, REASON_BROKER_LIMIT, true);
-        return false;
-    }
     client->is_relayed = exchange->client.has_head = true;
-    client->conn->deadline_s = 0;
+    conn_allow_seconds(client->conn, 0);
     upstream_send(exchange);
-    return true;
 }
 
 static void stop_relay(struct client *client)
@@ -108,7 +105,9 @@ static void relay(struct client *client, const char *seen, size_t len)
         return;
     }
     conn_set_handler(client->conn, &tunnel_handler, NULL);
-    if ((client->is_relayed || start_relay(client)) && len > 0)
+    if (!client->is_relayed)
+        start_relay(client);
+    if (len > 0)
         tunnel_handler.on_data(client->conn, seen, len);
 }
 
@@ -126,13 +125,13 @@ static void on_secured(struct conn *conn)
     else if (tls_chose_http2(conn->tls))
         http2_begin(conn);
     else
-        http1_begin(conn);
+        http1_client_begin(conn);
 }
 
 static void on_too_slow(struct conn *conn)
 {
     if (conn->client->has_spoken)
-        client_report(conn->client, REASON_BROKER_LIMIT);
+        client_report(conn->client, REASON_BROKER_LIMIT, CAUSE_SLOW);
 }
 
 static const struct handler handshake_handler = {.on_ready = on_secured, .on_timeout = on_too_slow};
@@ -183,7 +182,7 @@ static void take_tls(struct client *client, const struct opening *opening, bool 
 static void take_http(struct client *client, bool is_http2, const char *seen, size_t len)
 {
     client->is_h2c = is_http2;
-    (is_http2 ? http2_begin : http1_begin)(client->conn);
+    (is_http2 ? http2_begin : http1_client_begin)(client->conn);
     client->conn->handler->on_data(client->conn, seen, len);
 }
 
@@ -192,13 +191,14 @@ static void take_http(struct client *client, bool is_http2, const char *seen, si
 static void decide(struct client *client, struct sniffing *state)
 {
     struct opening opening = state->opening; /* the state goes with its handler */
-    size_t len = evbuffer_get_length(state->seen);
-    AUTO_FREE char *seen = xcalloc(len + 2, 1);
+    size_t len = state->seen.len;
+    AUTO(queue_free) struct queue taken = queue_take(&state->seen);
+    const char *seen = queue_bytes(&taken);
     enum opening_result result = state->result;
     bool has_relayed = state->has_relayed;
 
-    evbuffer_remove(state->seen, seen, len);
-    bool is_tls = opening.state < AT_BLANKS && (result != OPENING_OTHER || seen[1] == 3);
+    bool is_tls =
+        opening.state < AT_BLANKS && (result != OPENING_OTHER || (len > 1 && seen[1] == 3));
     /* On these ports a server may take anything for a request. */
     bool is_http = !is_tls && result != OPENING_SSH &&
                    (opening.is_http || result == OPENING_BAD || port_is_web(client->target.port));
@@ -213,7 +213,7 @@ static void decide(struct client *client, struct sniffing *state)
     }
     if (client->is_relayed)
         stop_relay(client);
-    client->conn->deadline_s = broker.now_s + OPENING_SECONDS;
+    conn_allow_seconds(client->conn, OPENING_SECONDS);
     if (is_tls)
         take_tls(client, &opening, result == OPENING_DONE, seen, len);
     else
@@ -223,15 +223,16 @@ static void decide(struct client *client, struct sniffing *state)
 /* It still watches: a first line that turns out to be a request never reaches its end. */
 static void relay_for_now(struct client *client, struct sniffing *state)
 {
-    size_t len = evbuffer_get_length(state->seen);
+    size_t len = state->seen.len;
 
-    if ((len > 0 && state->opening.state < AT_BLANKS) ||
-        (!client->is_relayed && !start_relay(client)))
+    if (len > 0 && state->opening.state < AT_BLANKS)
         return;
+    if (!client->is_relayed)
+        start_relay(client);
     state->has_relayed |= len > 0;
     if (len > 0)
-        tunnel_handler.on_data(client->conn, (const char *)evbuffer_pullup(state->seen, -1), len);
-    evbuffer_drain(state->seen, len);
+        tunnel_handler.on_data(client->conn, queue_bytes(&state->seen), len);
+    queue_free(&state->seen);
 }
 
 static void on_impatient(int fd UNUSED, short what UNUSED, void *arg)
@@ -265,10 +266,9 @@ static void on_data(struct conn *conn, const char *data, size_t len)
     struct client *client = conn->client;
 
     if (!client->has_spoken && !client->is_relayed)
-        conn->deadline_s = broker.now_s + OPENING_SECONDS;
+        conn_allow_seconds(conn, OPENING_SECONDS);
     client->has_spoken = true;
-    if (evbuffer_add(state->seen, data, len) < 0)
-        must(NULL);
+    queue_add(&state->seen, data, len);
     for (size_t i = 0; i < len && state->result < OPENING_DONE && !state->opening.is_http; i++)
         sniff_byte(state, (uint8_t)data[i]);
     if (state->result >= OPENING_DONE || state->opening.is_http)
@@ -300,7 +300,7 @@ static void on_free(struct conn *conn)
 
     if (state->patience)
         event_free(state->patience);
-    evbuffer_free(state->seen);
+    queue_free(&state->seen);
 }
 
 static void send_data(struct side *side, const char *data, size_t len)
@@ -320,7 +320,6 @@ static void sniff(struct client *client)
     handler.on_timeout = on_too_slow;
     handler.on_free = on_free;
     handler.send_data = send_data;
-    state->seen = must(evbuffer_new());
     state->opening.is_strict = port_is_web(client->target.port);
     if (!state->opening.is_strict) {
         state->patience = must(evtimer_new(broker.loop, on_impatient, client->conn));
@@ -328,7 +327,7 @@ static void sniff(struct client *client)
     }
     client->has_spoken = false;
     conn_set_handler(client->conn, &handler, state);
-    client->conn->deadline_s = broker.now_s + IDLE_SECONDS;
+    conn_allow_seconds(client->conn, IDLE_SECONDS);
 }
 
 /* After a CONNECT, what follows is judged as if it had been sent straight to that host. */
@@ -355,12 +354,30 @@ static void on_switch(struct exchange *exchange)
     conn_touch(conn);
 }
 
-/* ---- Accepting ---- */
+/* ---- Coming and going ---- */
+
+/*
+ * Some clients say with an alert that they reject a certificate, and others just hang up. One that
+ * had waited may have given up long before.
+ */
+static void report_unused_tls(const struct conn *conn)
+{
+    const struct client *client = conn->client;
+    bool has_hung_up = conn->error != ECONNABORTED && conn->error != ETIMEDOUT &&
+                       broker.now_s <= client->known_s + DISTRUST_SECONDS;
+
+    if (conn->error == EPROTO && !SSL_get_pending_cipher(conn->tls))
+        client_report(client, REASON_BAD_REQUEST, CAUSE_HANDSHAKE);
+    else if (conn->error == EPROTO || has_hung_up)
+        client_report(client, REASON_CLIENT_DISTRUST, CAUSE_NONE);
+}
 
 static void on_gone(struct conn *conn)
 {
     struct client *client = conn->client;
 
+    if (conn->tls && !conn->has_heard)
+        report_unused_tls(conn);
     exchanges_leave(conn);
     upstream_forget(client);
     client_forget_rules(client);
@@ -376,7 +393,10 @@ struct client *intake_take(int fd, const struct target *destination)
                                               gate_takes_trailers, on_switch};
     struct client *client = xcalloc(1, sizeof(*client));
 
+    client_count++;
     client->hooks = &hooks;
+    client->since_s = client->known_s = broker.now_s;
+    client->streams_max = STREAMS_MAX;
     client->destination = client->target = *destination;
     client->conn = conn_new(fd, &handshake_handler);
     client->conn->client = client;
@@ -385,40 +405,32 @@ struct client *intake_take(int fd, const struct target *destination)
     LIST_INSERT_HEAD(&clients, client, link);
     client_refresh(client);
     client->is_to_proxy = client->rules.is_proxy;
-    if (++client_count > CLIENTS_MAX)
-        refuse(client, REASON_BROKER_LIMIT, true);
-    else if (client->is_to_proxy)
-        http1_begin(client->conn);
+    if (client->is_to_proxy)
+        http1_client_begin(client->conn);
     else
         sniff(client);
     return client;
 }
 
-static void on_connection(int listener, short what UNUSED, void *arg UNUSED)
+size_t intake_count(void)
 {
-    for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
-        struct sockaddr_storage from;
-        struct broker_note note = {0};
-        struct endpoint peer;
-        AUTO_FD int fd = accept4(listener, (struct sockaddr *)&from, &(socklen_t){sizeof(from)},
-                                 SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-        if (fd < 0)
-            return;
-        if (endpoint_from_sockaddr((struct sockaddr *)&from, &peer) ||
-            !kernel_take_note(&peer, &note))
-            continue;
-        struct target destination = {.addr = note.addr, .port = note.port};
-
-        name_unpack(&note.name, destination.name);
-        intake_take(take_fd(&fd), &destination);
-    }
+    return client_count;
 }
 
-void intake_listen(int listener)
+/* A connection has a deadline while nothing is under way on it. */
+void intake_make_way(void)
 {
-    event_add(must(event_new(broker.loop, listener, EV_READ | EV_PERSIST, on_connection, NULL)),
-              NULL);
+    const struct client *client;
+
+    LIST_FOREACH (client, &clients, link) {
+        struct conn *conn = client->conn;
+        unsigned seconds = conn->state == CONN_LINGERING               ? 0
+                           : conn->has_served && conn->side_count == 0 ? CROWDED_IDLE_SECONDS
+                                                                       : CROWDED_OPENING_SECONDS;
+
+        if (conn->deadline_s && conn->input == INPUT_OPEN && broker.now_s > conn->since_s + seconds)
+            conn->deadline_s = broker.now_s - 1;
+    }
 }
 
 void intake_review(void)

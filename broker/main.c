@@ -3,21 +3,19 @@
 #include <malloc.h>
 #include <seccomp.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "base/file.h"
 #include "base/message.h"
 #include "base/syscalls.h"
 #include "broker/authority.h"
-#include "broker/exchange.h"
-#include "broker/intake.h"
+#include "broker/budget.h"
 #include "broker/ledger.h"
+#include "broker/lobby.h"
+#include "broker/loop.h"
 #include "broker/orders.h"
 #include "broker/verify.h"
 #include "protocol/resolver_link.h"
 
-#define MEMORY_BYTES_MAX (256U << 20)
-#define DESCRIPTORS_MAX (2 * (CLIENTS_MAX + EXCHANGES_MAX))
 #define UNUSED_SECONDS 10
 /* With no daemon, nobody would start another. */
 #define ORPHANED_SECONDS 3600
@@ -34,9 +32,9 @@ static _Noreturn void give_up(const char *why)
 
 static void start(struct message_fds *fds)
 {
-    broker.notes = take_fd(&fds->fd[0]);
-    broker.purposes = take_fd(&fds->fd[1]);
-    verify_start(take_fd(&fds->fd[2]));
+    broker.purposes = take_fd(&fds->fd[0]);
+    verify_start(take_fd(&fds->fd[1]));
+    ledger_open(take_fd(&fds->fd[2]));
     while (listener_count + 3 < fds->count && listener_count < BROKER_LISTENERS) {
         listeners[listener_count] = take_fd(&fds->fd[listener_count + 3]);
         listener_count++;
@@ -53,9 +51,8 @@ static void obey(int file)
     if (file_read_fd(file, BROKER_ORDERS_MAX, &text, &len) || orders_take(text, len, &error))
         give_up(error.text);
     for (size_t i = 0; !listens && i < listener_count; i++)
-        intake_listen(listeners[i]);
+        lobby_listen(listeners[i]);
     listens = true;
-    conns_flush();
     broker_tell(&(struct broker_message){.type = BROKER_OBEYS}, NULL, 0);
 }
 
@@ -80,8 +77,6 @@ static void on_message(int fd, short what UNUSED, void *arg UNUSED)
         give_up("the daemon is of another version");
     else if (message.type == BROKER_START && fds.count > 3 && listener_count == 0)
         start(&fds);
-    else if (message.type == BROKER_LEDGER && fds.count == 1)
-        ledger_open(take_fd(&fds.fd[0]));
     else if (message.type == BROKER_ORDERS && fds.count == 1)
         obey(fds.fd[0]);
     else if (message.type == BROKER_CALL)
@@ -101,26 +96,31 @@ static void on_daemon(int fd, short what UNUSED, void *arg UNUSED)
     broker.link = link;
     link_watch = must(event_new(broker.loop, link, EV_READ | EV_PERSIST, on_message, NULL));
     event_add(link_watch, NULL);
+    broker_tell(&(struct broker_message){.type = BROKER_SERVES}, NULL, 0);
 }
 
-static void on_tick(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+static void on_second(int fd UNUSED, short what UNUSED, void *is_due)
+{
+    *(bool *)is_due = true;
+}
+
+static void tick(void)
 {
     static uint64_t unused_s;
 
     malloc_trim(0); /* what handshakes have left */
-    unused_s = conns_expire() > 0 ? 0 : unused_s + 1;
-    if (unused_s >= (broker.link < 0 ? ORPHANED_SECONDS : UNUSED_SECONDS))
+    unused_s = loop_tick() > 0 ? 0 : unused_s + 1;
+    if (unused_s >= (broker.link < 0 ? ORPHANED_SECONDS : UNUSED_SECONDS)) {
+        broker_tell(&(struct broker_message){.type = BROKER_ENDS}, NULL, 0);
         _exit(STATUS_OK);
+    }
 }
 
 static int restrict_self(struct error *error)
 {
     static const int calls[] = {SCMP_SYS(sendmsg), SCMP_SYS(shutdown), SCMP_SYS(getpid)};
-    static const int commands[] = {BPF_MAP_LOOKUP_ELEM, BPF_MAP_UPDATE_ELEM, BPF_MAP_DELETE_ELEM};
+    static const int commands[] = {BPF_MAP_UPDATE_ELEM};
 
-    /* Lowering these fails only where they are lower already. */
-    setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_BYTES_MAX, MEMORY_BYTES_MAX});
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS_MAX, DESCRIPTORS_MAX});
     return syscalls_restrict(
         &(struct syscalls){calls, COUNT(calls), commands, COUNT(commands), false}, error);
 }
@@ -128,6 +128,7 @@ static int restrict_self(struct error *error)
 int main(int argc, char **argv)
 {
     struct error error;
+    bool is_due = false;
 
     signal(SIGPIPE, SIG_IGN);
     OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_SSL_STRINGS |
@@ -135,14 +136,12 @@ int main(int argc, char **argv)
                      NULL);
     if (argc == 2 && strcmp(argv[1], "--authority") == 0)
         return authority_print_new();
-    /* Buffers come and go with each read, and must not go back to the kernel each time. */
-    mallopt(M_TRIM_THRESHOLD, 1 << 20);
-    mallopt(M_MXFAST, 0);
+    budget_start();
     broker.loop = must(event_base_new());
     if (restrict_self(&error))
         give_up(error.text);
     event_add(must(event_new(broker.loop, LINK_FD, EV_READ | EV_PERSIST, on_daemon, NULL)), NULL);
-    event_add(must(event_new(broker.loop, -1, EV_PERSIST, on_tick, NULL)),
+    event_add(must(event_new(broker.loop, -1, EV_PERSIST, on_second, &is_due)),
               &(struct timeval){.tv_sec = 1});
     while (event_base_loop(broker.loop, EVLOOP_ONCE) == 0) {
         uint64_t now_ns = boot_ns();
@@ -150,8 +149,11 @@ int main(int argc, char **argv)
         /* Before anything is sent: a timer stands still while the host is suspended. */
         broker.now_s = now_ns / NS_PER_S;
         orders_expire(now_ns);
-        conns_flush();
-        exchanges_free_ended();
+        if (is_due)
+            tick();
+        else
+            loop_work();
+        is_due = false;
     }
     return STATUS_FAILED;
 }

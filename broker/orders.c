@@ -105,7 +105,6 @@ int orders_take(const char *json, size_t len, struct error *error)
 
     if (err)
         return err;
-    broker.epoch = (uint32_t)json_get_int(orders, "epoch", 0);
     broker.events_per_second = (uint32_t)json_get_int(orders, "events_per_second", 0);
     put_in_force(&policy, boot_ns());
     return 0;

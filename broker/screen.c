@@ -12,12 +12,19 @@ void screen_free(struct screen *screen)
         return;
     scrub_free(&screen->scrub);
     decoder_free(&screen->decoder);
-    if (screen->waiting)
-        evbuffer_free(screen->waiting);
+    queue_free(&screen->waiting);
     if (screen->reader)
         json_tokener_free(screen->reader);
     free(screen->signer);
     free(screen);
+}
+
+size_t screen_weight(const struct screen *screen)
+{
+    if (!screen)
+        return 0;
+    return screen->waiting.size + (screen->decoder ? decoder_weight(screen->decoder) : 0) +
+           (screen->reader ? OBJECT_WEIGHT * screen->read_len : 0);
 }
 
 /* ---- The request ---- */
@@ -64,17 +71,26 @@ static void scrub_fields(struct screen *screen, struct head *head)
             field->swapped = scrub_text(&screen->scrub, field_value(head, field));
 }
 
+/* `mark` is in lower case. For texts this short, strcasestr() takes longest over its tables. */
+static bool has_mark(const char *text, const char *mark)
+{
+    for (; *text; text++)
+        if ((*text | 0x20) == *mark && strncasecmp(text, mark, strlen(mark)) == 0)
+            return true;
+    return false;
+}
+
 /* An error may quote the request, whatever type it claims to have. */
 static bool is_textual(const struct head *head)
 {
-    static const char *const marks[] = {"text/",    "json",       "xml",        "yaml",
+    static const char *const marks[] = {"json",     "text/",      "xml",        "yaml",
                                         "toml",     "javascript", "urlencoded", "graphql",
                                         "message/", "multipart/"};
     const char *type = head_find(head, FIELD_CONTENT_TYPE);
 
     for (size_t i = 0; type && i < COUNT(marks); i++)
-        if (strcasestr(type, marks[i]))
-            return !strcasestr(type, "openxmlformats") || head->status >= 400;
+        if (has_mark(type, marks[i]))
+            return !has_mark(type, "openxmlformats") || head->status >= 400;
     return !type || !*type || head->status >= 400;
 }
 
@@ -127,7 +143,7 @@ static enum screen_mode choose_mode(struct screen *screen, struct head *head)
     if (hands_out)
         screen->reader = must(json_tokener_new());
     return head->has_length && head->length <= SCREEN_WHOLE_MAX && !screen->decoder &&
-                   !strcasestr(head_find(head, FIELD_CONTENT_TYPE) ?: "", "stream")
+                   !has_mark(head_find(head, FIELD_CONTENT_TYPE) ?: "", "stream")
                ? SCREEN_COLLECTS
                : SCREEN_STREAMS;
 }
@@ -148,8 +164,6 @@ void screen_take_head(struct screen *screen, struct head *head, bool is_final)
     if (screen->mode == SCREEN_REFUSES)
         head_make_answer(head, 502, strlen(UNREADABLE));
     head->has_length &= screen->mode != SCREEN_STREAMS || screen->slice.cuts;
-    if (screen->mode == SCREEN_COLLECTS || screen->decoder)
-        screen->waiting = must(evbuffer_new());
     if (screen->mode != SCREEN_COLLECTS)
         screen->outlet->send_head(screen->context);
     if (screen->mode == SCREEN_REFUSES)
@@ -157,12 +171,6 @@ void screen_take_head(struct screen *screen, struct head *head, bool is_final)
 }
 
 /* ---- Bodies ---- */
-
-static void keep(struct screen *screen, const char *data, size_t len)
-{
-    if (evbuffer_add(screen->waiting, data, len) < 0)
-        must(NULL);
-}
 
 /* As it passes, since a client uses a token as soon as the JSON is complete. */
 static void read_handouts(struct screen *screen, const char *data, size_t len)
@@ -198,7 +206,7 @@ static void on_scrubbed(void *context, const char *data, size_t len)
     if (screen->reader)
         read_handouts(screen, data, len);
     if (screen->mode == SCREEN_COLLECTS)
-        keep(screen, data, len);
+        queue_add(&screen->waiting, data, len);
     else
         pass_on(screen, data, len);
 }
@@ -210,7 +218,7 @@ void screen_take_data(struct screen *screen, const char *data, size_t len)
     else if (screen->mode == SCREEN_REFUSES)
         return;
     else if (screen->decoder)
-        keep(screen, data, len);
+        queue_add(&screen->waiting, data, len);
     else
         scrub_feed(&screen->scrub, data, len, on_scrubbed, screen);
 }
@@ -221,15 +229,15 @@ static enum screen_state decode(struct screen *screen)
     char text[RECORD_BYTES];
 
     while (!screen->outlet->is_full(screen->context)) {
-        size_t had = evbuffer_get_contiguous_space(screen->waiting), left = had;
-        const char *in = (const char *)evbuffer_pullup(screen->waiting, (ssize_t)had) ?: "";
+        size_t had = screen->waiting.len, left = had;
+        const char *in = queue_bytes(&screen->waiting);
         ssize_t len = decoder_run(screen->decoder, &in, &left, text, sizeof(text));
 
         if (len < 0)
             return SCREEN_HAS_FAILED;
         if (len == 0 && left == had)
             return had > 0 ? SCREEN_HAS_FAILED : SCREEN_IS_DONE;
-        evbuffer_drain(screen->waiting, had - left);
+        queue_drop(&screen->waiting, had - left);
         scrub_feed(&screen->scrub, text, (size_t)len, on_scrubbed, screen);
     }
     return SCREEN_GOES_ON;
@@ -251,11 +259,11 @@ enum screen_state screen_go_on(struct screen *screen, struct head *trailers)
         return SCREEN_HAS_FAILED;
     scrub_fields(screen, trailers);
     if (screen->mode == SCREEN_COLLECTS) {
-        size_t len = screen->head->length = evbuffer_get_length(screen->waiting);
+        size_t len = screen->head->length = screen->waiting.len;
 
         screen->outlet->send_head(screen->context);
-        screen->outlet->send_data(screen->context,
-                                  (const char *)evbuffer_pullup(screen->waiting, -1) ?: "", len);
+        screen->outlet->send_data(screen->context, queue_bytes(&screen->waiting), len);
+        queue_free(&screen->waiting);
     }
     return SCREEN_IS_DONE;
 }

@@ -7,10 +7,9 @@
  */
 #pragma once
 
-#include <event2/buffer.h>
-
 #include "broker/decoder.h"
 #include "broker/handouts.h"
+#include "broker/queue.h"
 #include "broker/scrub.h"
 #include "broker/slice.h"
 
@@ -45,8 +44,8 @@ struct screen {
     struct slice slice;
     struct head *head;
     struct decoder *decoder;
-    struct evbuffer *waiting; /* what is yet to be decoded, or what has been collected */
-    json_tokener *reader;     /* for `source` */
+    struct queue waiting; /* what is yet to be decoded, or what has been collected */
+    json_tokener *reader; /* for `source` */
     size_t read_len;
 };
 
@@ -57,6 +56,8 @@ enum screen_state {
 };
 
 void screen_free(struct screen *screen);
+/* About how much memory it holds. It may be NULL. */
+size_t screen_weight(const struct screen *screen);
 /* Once a value is in the request: asks the server for a reply that can be searched. */
 void screen_prepare_request(struct screen *screen, const char *method, struct head *head);
 /* For each head, interim ones too. It keeps the last, and sends that when it can. */

@@ -164,8 +164,15 @@ static void append(void *context, const char *data, size_t len)
 char *scrub_text(struct scrub *scrub, const char *text)
 {
     char *result = NULL;
+    size_t len = strlen(text);
+    bool has_room = false;
+
+    ARRAY_EACH (form, &scrub->forms)
+        has_room |= form->len <= len;
+    if (!has_room)
+        return NULL;
     struct scrub apart = {.forms = scrub->forms};
-    const char *rest = replace(&apart, text, text + strlen(text), append, &result);
+    const char *rest = replace(&apart, text, text + len, append, &result);
 
     if (result)
         text_append(&result, rest);

@@ -173,6 +173,10 @@ char *signing_swap(struct signing *signing, const char *value)
     const char *pair = strncasecmp(value, "Basic ", strlen("Basic ")) == 0
                            ? value + strlen("Basic") + strspn(value + strlen("Basic"), " ")
                            : NULL;
+    const char *whole = value_for(signing, value);
+
+    if (whole)
+        return xstrdup(whole);
     /* Many decoders stop at base64's padding, so after Basic no name may lead a placeholder. */
     bool has_words = !strchr(value, '\t') && !(pair && strpbrk(pair, SEPARATORS));
     char *swapped = has_words ? swap_words(signing, value) : NULL;

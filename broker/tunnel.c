@@ -25,7 +25,7 @@ static void send_data(struct side *side, const char *data, size_t len)
 
 static void send_end(struct side *side)
 {
-    conn_shut(side->conn);
+    conn_shut(side->conn, side->peer->conn && side->peer->conn->is_ragged);
     side->is_sent = true;
 }
 

@@ -75,6 +75,7 @@ void verify_start(int file)
     context = must(SSL_CTX_new(TLS_client_method()));
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+    SSL_CTX_set_ciphersuites(context, TLS_SUITES);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_cert_verify_callback(context, verify_chain, NULL);
@@ -84,13 +85,14 @@ void verify_start(int file)
 
 SSL *verify_connect(const struct target *target, bool offers_http2)
 {
-    static const uint8_t protocols[] = "\x08http/1.1\x02h2";
+    static const uint8_t protocols[] = "\x02h2\x08http/1.1";
     SSL *tls = must(SSL_new(context));
     X509_VERIFY_PARAM *wanted = SSL_get0_param(tls);
+    unsigned unoffered = offers_http2 ? 0 : sizeof("h2");
     size_t skipped = addr_is_v4(&target->addr) ? 12 : 0;
 
     X509_VERIFY_PARAM_set_hostflags(wanted, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    if (SSL_set_alpn_protos(tls, protocols, sizeof(protocols) - 1 - (offers_http2 ? 0 : 3)) != 0 ||
+    if (SSL_set_alpn_protos(tls, protocols + unoffered, sizeof(protocols) - 1 - unoffered) != 0 ||
         !(target->name[0]
               ? X509_VERIFY_PARAM_set1_host(wanted, target->name, 0) &&
                     SSL_set_tlsext_host_name(tls, target->name)

@@ -17,6 +17,7 @@ from lab.system import STATE
 
 KEY = "made-up-key-0123456789"
 API = "https://api.lab.test"
+INSPECTED = "api.lab.test:80-9999+inspect"
 STATUS = "curl -sSm30 -o /dev/null -w '%{http_code} ' "
 WORKSHOP = ("-v/usr:/usr:ro", "-ePATH=/usr/bin:/bin:/usr/local/bin", "-eHOME=/tmp", "-w/tmp")
 VERSIONS = {1: "--http1.1", 2: "--http2"}

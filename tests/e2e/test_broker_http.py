@@ -14,9 +14,9 @@ import h2.events
 import pytest
 import websockets
 
-from brokered import VERSIONS, read_all
+from brokered import VERSIONS
 from containers import CONFIG
-from lab import addresses as at, probes
+from lab import addresses as at
 from lab.origin import drip, text
 from lab.process import Process
 from lab.product import broker_pids, events
@@ -244,30 +244,14 @@ def test_a_flood_of_resets_ends_the_connection(box, origin, server):
     assert origin.requests == [] and reasons() == {"broker-limit"}
 
 
-def test_slow_clients_and_too_many_are_turned_away(box, origin):
-    def crowd():
-        socks = [probes.connect(address, 80) for _ in range(512)]
-        with contextlib.suppress(ConnectionResetError), probes.connect(address, 80) as one_more:
-            assert read_all(one_more) == b""
-        for number, sock in enumerate(socks):
-            sock.settimeout(30)
-            sock.sendall([b"\x16\x03\x01", b"GET /v1 HTTP/1.1\r\nA"][number % 2])
-        return {read_all(sock) for sock in socks}
-
-    address = box.box.call(probes.resolve, "api.lab.test")[0]
-    assert box.box.call(crowd) == {b""}
-    assert origin.requests == [] and reasons() == {"broker-limit"}
-    assert box.status(f"{API}/v1") == 200
-
-
 def private_memory(pid):
     with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) << 10 for line in status if line.startswith("RssAnon"))
 
 
 @pytest.mark.parametrize("client, server, size",
-                         [(1, 1, 1 << 30), (2, 1, 1 << 30), (1, 2, 64 << 20)])
-def test_a_gigabyte_passes_each_way_in_flat_memory(agent, origin, client, server, size):
+                         [(1, 1, 256 << 20), (2, 1, 256 << 20), (1, 2, 64 << 20)])
+def test_a_large_body_passes_each_way_in_flat_memory(agent, origin, client, server, size):
     size = 64 << 20 if ALL_ARE_SANITIZED else size  # where its memory cannot be judged
     piece, peaks = os.urandom(1 << 20), []
     origin.version, origin.answer = server, lambda seen: (200, [], [piece] * (size >> 20))

@@ -21,6 +21,7 @@ from lab.sanitizers import ALL_ARE_SANITIZED
 from lab.system import ip, wait_for
 
 API = "https://api.lab.test"
+NOTE_LEVEL, LOOPBACK_BITS = 0x7b7b, 0x17f << 16  # as in bpf/abi_state.h
 
 
 @pytest.mark.host_only
@@ -63,13 +64,35 @@ def test_it_takes_only_what_its_own_sandboxs_hook_has_redirected(agent, sandbox,
     box = agent("http://api.lab.test/v1")
     used = int(box.curl("-4o/dev/null", "-w%{local_port}", "http://api.lab.test/v1").stdout)
     listening = box.box.run("ss", "-Hltn", "src 127.0.0.1").stdout.splitlines()
-    [port] = [int(line.split()[3].split(":")[1]) for line in listening if line.split()[2] == "1024"]
+    [port] = [int(line.split()[3].split(":")[1]) for line in listening if line.split()[2] == "4096"]
     for other in box.box, sandbox("*", netns=box.box), control(box.box):
         assert other.call(knock) == other.call(knock, used) == b""
     assert origin.asked() == ["GET /v1"]
     neighbour = agent("http://api.lab.test/v2", netns=box.box)
     assert [one.status("http://api.lab.test/v2") for one in (box, neighbour)] == [403, 200]
     assert len(broker_pids()) == 2
+
+
+def test_it_can_neither_see_nor_spoil_where_a_neighbours_connections_go(agent, origin):
+    def take_note(cgroup, port):
+        (cgroup / "cgroup.procs").write_text("0")
+        with contextlib.suppress(OSError), socket.socket() as sock:
+            return socket.inet_ntoa(sock.getsockopt(NOTE_LEVEL, LOOPBACK_BITS | port, 304)[28:32])
+
+    boxes, cgroups = [agent("http://api.lab.test/v1") for _ in range(2)], []
+    for box in boxes:
+        assert box.status("http://api.lab.test/v1") == 200
+        cgroups.append(BROKERS / str(box.box.cgroup.path.stat().st_ino))
+    for pid in broker_pids():
+        maps = [info for info in map(Path.read_text, Path(f"/proc/{pid}/fdinfo").iterdir())
+                if "map_type" in info]
+        assert len(maps) == 1 and "map_type:\t24\n" in maps[0], "only storage for its own sockets"
+        os.kill(pid, signal.SIGSTOP)
+    process = boxes[0].box.process()
+    waiting = process.keep(probes.connect, "api.lab.test", 80, socket.AF_INET)
+    _, port = process.call(socket.socket.getsockname, waiting)
+    assert [boxes[0].box.call(take_note, cgroups[which], port) for which in (1, 0, 0)] == [
+        None, at.API4, None]
 
 
 def test_a_restart_of_the_daemon_breaks_no_stream_and_a_revoke_then_holds(daemon, agent, origin):

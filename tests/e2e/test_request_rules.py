@@ -29,8 +29,11 @@ CASES = [
     ("GET /acme/admin;x=1/y", "denied"), ("GET /acme/%61dmin.git", "denied"),
     ("GET /acme/admin%2Fx", "denied"),
     *((f"GET /acme/{tail}", "bad-request") for tail in (
-        "../x", "%2e%2E/x", "..;/x", "./admin", "/admin", "a\\b", "a%5cb", "%252e", "..%2fx",
-        "a%00", "%zz")),
+        "../x", "%2e%2E/x", "..;/x", "./admin", "/admin", "admin\\b", "admin%5cb", "%252e/admin",
+        "..%2fx", "admin%00", "%2561dmin", "x/../admin")),
+    *((f"GET /acme/{tail}", None) for tail in (
+        "./p.deb", "a%252Fb", "100%", "%20/c", "%2Fetc%2Fmotd", "a\\b", "x/../y")),
+    ("GET /other/100%", "request-not-listed"),
     ("TRACE /repo", "bad-request"),
 ]
 

@@ -32,7 +32,7 @@ static bool is_host(const struct seen *seen, const char *name)
            (!seen->host[strlen(name)] || strcmp(seen->host + strlen(name), ":80") == 0);
 }
 
-/* The path as a server routes it: decoded, and with a slash at its end. */
+/* The path as a server routes it: decoded, without dot segments, and with a slash at its end. */
 static char *route_of(const char *path)
 {
     char *route = xcalloc(strlen(path) + 2, 1), *end = route;
@@ -45,6 +45,18 @@ static char *route_of(const char *path)
         path += is_encoded ? 2 : 0;
     }
     *end = '/';
+    for (char *odd; (odd = strchr(route, '\\'));)
+        *odd = '/';
+    for (char *at = route, *before; *at;) {
+        size_t len = text_starts_with(at, "//") ? 1 : text_starts_with(at, "/./") ? 2 : 0;
+
+        if (text_starts_with(at, "/../") && (before = memrchr(route, '/', (size_t)(at - route)))) {
+            len = (size_t)(at + 3 - before);
+            at = before;
+        }
+        memmove(at, at + len, strlen(at + len) + 1);
+        at += len == 0;
+    }
     return route;
 }
 
@@ -53,7 +65,7 @@ static void check_rules(const struct seen *seen, const char *route)
     if (is_host(seen, "api.test")) {
         assert(text_starts_with(route, "/v1/") || text_starts_with(route, "/v1.git/"));
         assert(strncasecmp(route, "/v1/admin/", strlen("/v1/admin/")) != 0);
-        assert(!strstr(route, "/../") && !strchr(route, '\\'));
+        assert(!strstr(route, "/../"));
         assert(!seen->cookies || servers.reply);
         return;
     }

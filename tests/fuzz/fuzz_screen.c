@@ -14,7 +14,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static struct evbuffer *output;
+static struct queue output;
 static size_t heads;
 
 static void on_head(void *context)
@@ -29,12 +29,12 @@ static void on_head(void *context)
 static void on_data(void *context UNUSED, const char *data, size_t len)
 {
     assert(heads == 1);
-    evbuffer_add(output, data, len);
+    queue_add(&output, data, len);
 }
 
 static bool is_full(void *context UNUSED)
 {
-    return evbuffer_get_length(output) > OUTPUT_MAX;
+    return output.len > OUTPUT_MAX;
 }
 
 /* Returns where the body starts, or NULL. */
@@ -90,7 +90,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     head.status = statuses[data[0] & 3];
     head.has_length = data[0] & 4;
     head.length = (uint64_t)(end - body);
-    output = must(evbuffer_new());
     heads = 0;
     scrub_add(&screen->scrub, VALUE, "place");
     if (data[0] & 0x80) { /* the same fields serve as the request's */
@@ -100,8 +99,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     screen_take_head(screen, &head, true);
     enum screen_state state = pass_body(screen, body, end, (size_t)data[1] + 1);
-    size_t len = evbuffer_get_length(output);
-    const void *passed = evbuffer_pullup(output, -1) ?: (const void *)"";
+    size_t len = output.len;
+    const void *passed = queue_bytes(&output);
 
     assert(screen->mode == SCREEN_PASSES || !memmem(passed, len, VALUE, strlen(VALUE)));
     assert(state != SCREEN_IS_DONE || (heads == 1 && (!head.has_length || head.length == len)));
@@ -109,7 +108,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(head.status == 200 && screen->source != HANDS_OUT_NOTHING);
     if (handouts_find_cookie(screen->signer, MARKED).was_set)
         assert(head_find(&head, FIELD_SET_COOKIE) || screen->mode == SCREEN_REFUSES);
-    evbuffer_free(output);
+    queue_free(&output);
     screen_free(screen);
     return 0;
 }

@@ -20,6 +20,7 @@ from .servers import Server, certificate
 from .system import Netns
 
 KEPT_BYTES = 16 << 20
+NO_APPLICATION_PROTOCOL = bytes.fromhex("15030300020278")  # an alert of TLS
 
 
 @dataclasses.dataclass
@@ -157,7 +158,7 @@ class _Http2:
 
 
 class Origin(Server):
-    """On 80, 443 and 8443. `answer` makes each reply, and `version` is what TLS offers."""
+    """On 80, 443 and 8443. `answer` makes each reply, and `version` is what TLS takes."""
 
     def __init__(self, netns: Netns) -> None:
         super().__init__(netns)
@@ -180,6 +181,10 @@ class Origin(Server):
         context.load_cert_chain(certificate().chain, certificate().key)
         context.set_alpn_protocols(["h2", "http/1.1"][2 - self.version:])
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self.version == 2 and b"\x02h2" not in connection.recv(1 << 16, socket.MSG_PEEK):
+            connection.recv(1 << 16)
+            connection.sendall(NO_APPLICATION_PROTOCOL)
+            return
         with context.wrap_socket(connection, server_side=True) as secured:
             if secured.selected_alpn_protocol() == "h2":
                 _Http2(self, secured).run()

@@ -1,6 +1,6 @@
 /*
  * A broker with one client, and no network, kernel or daemon. This replaces broker/broker.c,
- * broker/kernel.c and broker/authority.c at link time.
+ * broker/kernel.c, broker/lookup.c and broker/authority.c at link time.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 #include "broker/gate.h"
 #include "broker/intake.h"
 #include "broker/kernel.h"
+#include "broker/loop.h"
 #include "tests/unit/broker/servers.h"
 
 #define POLICY                                                                                     \
@@ -43,6 +44,8 @@ void broker_report(const struct log_event *event)
 {
     text_append(&harness.reported, harness.reported ? " " : "");
     text_append(&harness.reported, reason_name(event->reason));
+    text_append(&harness.reported, event->cause ? ":" : "");
+    text_append(&harness.reported, cause_name(event->cause) ?: "");
 }
 
 bool kernel_take_note(const struct endpoint *peer UNUSED, struct broker_note *note UNUSED)
@@ -54,6 +57,15 @@ int kernel_connect(const struct endpoint *to UNUSED, const struct purpose *purpo
 {
     harness.attempts++;
     return harness.connect_error ?: servers_add();
+}
+
+bool lookup_start(struct lookup *lookup UNUSED)
+{
+    return false;
+}
+
+void lookup_stop(struct lookup *lookup UNUSED)
+{
 }
 
 /* It has no certificate, so a handshake fails. */
@@ -76,7 +88,7 @@ static inline char *describe_passed(const struct exchange *exchange, const struc
     seen->method = xstrdup(exchange_method(exchange));
     seen->host =
         xasprintf(exchange->shows_port ? "%s:%u" : "%s", client->target.name, client->target.port);
-    seen->path = xasprintf("%s%s", exchange->path[0] == '/' ? "" : "/", exchange->path);
+    seen->path = xasprintf("%s%s", exchange_root(exchange), exchange->path);
     ARRAY_EACH (field, &head->fields)
         if (field_is_sent(field))
             seen_add_field(seen, field_name(head, field), field_text(head, field));
@@ -124,8 +136,7 @@ static inline void harness_run(void)
 {
     for (int quiet = 0; quiet < 2;) {
         event_base_loop(broker.loop, EVLOOP_ONCE | EVLOOP_NONBLOCK);
-        conns_flush();
-        exchanges_free_ended();
+        loop_work();
         bool is_busy = event_base_get_max_events(broker.loop, EVENT_BASE_COUNT_ACTIVE, true) > 0;
 
         is_busy |= servers_serve();
@@ -171,7 +182,6 @@ static inline void harness_connect(unsigned mode)
     harness.fd = ends[0];
     struct client *client = harness.client = intake_take(ends[1], &to);
 
-    client->has_tried_others = true; /* or a failure would lead to a look-up */
     hooks = *client->hooks;
     hooks.on_request = admit_and_note;
     hooks.on_body = admit_with_body_and_note;
@@ -201,11 +211,9 @@ static inline void harness_end(void)
     ARRAY_EACH (server, &servers.all)
         close_at(&(*server)->fd);
     harness_run();
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 3; i++) {
         broker.now_s += IDLE_SECONDS + 1;
-        conns_expire();
-        conns_flush();
-        exchanges_free_ended();
+        loop_tick();
     }
     assert(conns_expire() == 0);
     servers_free();

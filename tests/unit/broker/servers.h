@@ -143,7 +143,8 @@ static inline void server_read_request_line(struct server *server, char *line)
     assert(*method && target && line && strcmp(line, "HTTP/1.1") == 0);
     if (text_starts_with(target, "http://"))
         target = strchr(target + strlen("http://"), '/');
-    assert(target && (*target == '/' || strcmp(method, "CONNECT") == 0));
+    assert(target && (*target == '/' || strcmp(method, "CONNECT") == 0 ||
+                      (strcmp(method, "OPTIONS") == 0 && strcmp(target, "*") == 0)));
     server->seen = seen_new();
     server->seen->method = xstrdup(method);
     server->seen->path = xstrdup(target);

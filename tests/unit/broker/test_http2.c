@@ -124,7 +124,7 @@ static void too_many_resets_end_the_connection(void **state UNUSED)
         send_frame(NGHTTP2_RST_STREAM, 0, 2 * resets + 1, "\0\0\0\10", 4);
     }
     assert_int_equal(resets, 201);
-    assert_string_equal(harness.reported, "broker-limit");
+    assert_string_equal(harness.reported, "broker-limit:resets");
     harness_end();
 }
 

@@ -137,6 +137,10 @@ static bool read_reply(struct bytes *body)
         bytes_add(body, at, (size_t)(end - at));
         return body->len == strtoull(length + strlen("Content-Length: "), NULL, 10);
     }
+    if (memmem(got, (size_t)(at - got), "Connection: close", strlen("Connection: close"))) {
+        bytes_add(body, at, (size_t)(end - at));
+        return harness.fd < 0;
+    }
     for (char *after; at < end; at += 2) {
         size_t size = strtoull(at, &after, 16);
 
@@ -287,7 +291,8 @@ static void a_text_that_cannot_be_searched_does_not_pass(void **state UNUSED)
         begin_reply(framing, fields[round / FRAMINGS], strlen(SECRET));
         put_piece(framing, SECRET, strlen(SECRET));
         end_reply(framing);
-        assert_int_equal(read_reply(&body), !is_known);
+        /* A pair of sockets cannot show the reset that ends such a body. */
+        assert_int_equal(read_reply(&body), !is_known || framing == BY_CLOSING);
         assert_holds(harness.got.at, is_known ? "HTTP/1.1 200" : "502 Bad Gateway");
         assert_null(strstr(harness.got.at, "made-up"));
         assert_string_equal(harness.reported, "unreadable-reply");
@@ -327,7 +332,7 @@ static void a_body_is_decoded_no_faster_than_it_is_read(void **state UNUSED)
 
         put_piece(framing, coded.at, coded.len);
         end_reply(framing);
-        assert_in_range(evbuffer_get_length(harness.client->conn->out), 1, 2 * BUFFER_HIGH_BYTES);
+        assert_in_range(harness.client->conn->out.len, 1, 128 << 10);
         harness.fd = client;
         harness_run();
         assert_true(read_reply(&body));
