@@ -30,7 +30,7 @@ LIBS += -lssl -lcrypto -lnghttp2 -lbrotlidec -lzstd -lz -lresolv $(if $(LLHTTP),
 LIBS += $(if $(STATIC),-lbrotlicommon -lelf -lz -lzstd)
 
 MAINS := $(wildcard */main.c)
-DIRS := base protocol policies loader resolver broker compiler recorder daemon confine engines \
+DIRS := base protocol policies loader resolver broker compiler recorder truststore daemon confine engines \
 	inspector runtime assess setup cli
 SOURCES := $(filter-out $(MAINS),$(wildcard $(DIRS:=/*.c) $(DIRS:=/*/*.c)))
 # Those that no user starts.
@@ -59,6 +59,7 @@ $(BUILD)/postern-runc: $(BUILD)/obj/runtime/main.o $(call archives,runtime engin
 $(BUILD)/postern-broker: $(BUILD)/obj/broker/main.o $(call archives,broker) $(LLHTTP_OBJECTS)
 $(BUILD)/postern-compiler: $(BUILD)/obj/compiler/main.o $(call archives,compiler)
 $(BUILD)/postern-recorder: $(BUILD)/obj/recorder/main.o $(call archives,recorder)
+$(BUILD)/postern-truststore: $(BUILD)/obj/truststore/main.o $(call archives,truststore)
 $(BUILD)/postern-inspector: $(BUILD)/obj/inspector/main.o $(call archives,inspector engines confine) \
 	$(LLHTTP_OBJECTS)
 $(PROGRAMS): $(if $(STATIC),$(BUILD)/obj/packaging/static_accounts.o)
@@ -179,7 +180,7 @@ $(BUILD)/release/%/built:
 .PHONY: test test-sanitized test-kernels test-hosts fuzz demo bench lint lint-style
 
 test:
-	@tests/install-packages build lab lint fuzz test engines gitea package bench
+	@tests/install-packages build lab lint fuzz test engines gitea java package bench
 	@echo "Building and linting"
 	@$(MAKE) $(FOR_TESTS) all release lint-style unit-tests fuzzers sanitized $(BUILD)/bench-load
 	@$(GIVE_BACK)
@@ -187,7 +188,7 @@ test:
 
 # The files that are left out look at the plain build, or make their own.
 test-sanitized:
-	@tests/install-packages build lab fuzz test engines gitea
+	@tests/install-packages build lab fuzz test engines gitea java
 	@$(MAKE) $(FOR_TESTS) release sanitized
 	@$(GIVE_BACK)
 	@BUILD=$(BUILD)/sanitized tests/run \

@@ -25,8 +25,9 @@ static _Noreturn void become(const struct launch *how, int program, pid_t parent
     if (!err && how->link >= 0 && (dup2(how->link, LINK_FD) < 0 || fcntl(LINK_FD, F_SETFD, 0) < 0))
         err = -errno;
     if (!err && how->account.uid)
-        err = how->reads_all_files ? privileges_keep_reading(how->account.uid, how->account.gid)
-                                   : privileges_drop(how->account.uid, how->account.gid, NULL, 0);
+        err = how->capabilities
+                  ? privileges_keep(how->account.uid, how->account.gid, how->capabilities)
+                  : privileges_drop(how->account.uid, how->account.gid, NULL, 0);
     /* This comes after the change of user, which would clear it. */
     if (!err && !how->move && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
         err = -ESRCH;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Where a child finds the socket to its parent. */
@@ -18,6 +19,7 @@ enum {
     ID_OF_COMPILER,
     ID_OF_RECORDER,
     ID_OF_INSPECTOR,
+    IDS_OF_TRUSTSTORES = 0x70000000, /* with a pid added */
 };
 
 /* The user of that name, or else `id`. It is never root. */
@@ -27,7 +29,7 @@ struct launch {
     char *const *argv;      /* the first is the program's name */
     int link;               /* becomes LINK_FD, unless negative */
     struct account account; /* unless its uid is 0, the child has this one and no privilege */
-    bool reads_all_files;   /* but for CAP_DAC_READ_SEARCH */
+    uint32_t capabilities;  /* but for these, a bit each */
     /* If it is set, it runs in the child first, and the child outlives its parent. */
     int (*move)(void *context);
     void *context;

@@ -4,6 +4,7 @@
 #include "broker/places.h"
 
 #define INTERIM_MAX 16
+#define UNSENT_WEIGHT 16
 /* Past these in all bodies, none is kept to be sent again; and held ones come one at a time. */
 #define COPIES_MAX (16U << 20)
 #define BODIES_MAX (32U << 20)
@@ -439,6 +440,8 @@ bool exchanges_end_heaviest(void)
         size_t weight = weight_of(&exchange->client) + weight_of(&exchange->server) +
                         exchange->body.size + screen_weight(exchange->screen);
 
+        /* One that no server has seen loses nothing, as its client can send it again. */
+        weight *= exchange->place == PLACE_TAKEN ? 1 : UNSENT_WEIGHT;
         if (weight >= most && !exchange->is_cancelled && is_open(&exchange->client)) {
             most = weight;
             heaviest = exchange;

@@ -124,7 +124,7 @@ static int make_cgroup(struct run *run, struct error *error)
     return cgroup_id(run->cgroup, &run->id);
 }
 
-static int attach(const struct run *run, struct spec *spec)
+static int attach(const struct run *run, pid_t init, struct spec *spec)
 {
     AUTO_FD int netns = file_open_netns(0);
     struct error error;
@@ -136,7 +136,8 @@ static int attach(const struct run *run, struct spec *spec)
     spec->consent = run->is_weak ? CONSENT_GIVEN : CONSENT_WITHHELD;
     attachable_judge_run(run->is_weak, spec);
     hosts_add_own(&spec->hosts);
-    return cli_attach(spec, netns) ?: cli_status(run_environment_finish(spec, &error), &error);
+    return cli_attach(spec, netns)
+               ?: cli_status(run_environment_finish(spec, init, &error), &error);
 }
 
 static int run_confined(const struct run *run, struct spec *spec)
@@ -157,7 +158,7 @@ static int run_confined(const struct run *run, struct spec *spec)
     close(gate[init == 0 ? 0 : 1]);
     if (init == 0)
         _exit(be_init(run, gate[1]));
-    if (read(gate[0], &ready, 1) == 1 && attach(run, spec) == STATUS_OK)
+    if (read(gate[0], &ready, 1) == 1 && attach(run, init, spec) == STATUS_OK)
         send(gate[0], "", 1, MSG_NOSIGNAL);
     close(gate[0]);
     return supervise(run, init, false);
@@ -205,6 +206,7 @@ static int run_and_clean_up(struct run *run, struct spec *spec)
         run->name = fallback;
     int status = run_confined(run, spec);
 
+    run_environment_end(spec);
     if (has_terminal)
         take_terminal_back();
     cgroup_remove(run->cgroup);

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "confine/trust.h"
+#include "confine/trust_mounts.h"
 #include "protocol/certificates.h"
 #include "protocol/info.h"
 #include "protocol/placeholders.h"
@@ -91,12 +92,37 @@ static size_t copy_own(void *context UNUSED, const char *path, FILE *to)
                : certificates_copy(text, to);
 }
 
-int run_environment_finish(const struct spec *spec, struct error *error)
+/* Beside the directory, which the daemon removes as soon as the command ends. */
+static char *trust_record(const struct spec *spec)
+{
+    return xasprintf(PATH_RUN "/truststore-%s", spec->info);
+}
+
+int run_environment_finish(const struct spec *spec, pid_t init, struct error *error)
 {
     AUTO_FREE char *text = trust_make_bundle(spec, copy_own, NULL);
     AUTO_FREE char *directory = info_path(spec);
     AUTO_FREE char *path = xasprintf("%s/" INFO_CA_BUNDLE, directory ?: "");
-    int err = text ? file_replace(path, text, strlen(text), 0444) : 0;
+    AUTO_FREE char *record = trust_record(spec);
+    AUTO(trust_plan_free)
+    struct trust_plan plan = {
+        .pid = init, .root = "", .java_home = getenv("JAVA_HOME"), .record = record};
 
-    return err ? fail_errno(error, err, "cannot write %s", path) : 0;
+    if (!text)
+        return 0;
+    int err = file_replace(path, text, strlen(text), 0444);
+
+    /* No other user's files must lead to a write in the host's own stores. */
+    for (size_t i = 0; spec->uid == 0 && i < 3; i++)
+        ARRAY_ADD(&plan.writable, xstrdup((const char *[]){"/etc", "/usr", "/usr/local"}[i]));
+    return err ? fail_errno(error, err, "cannot write %s", path)
+               : trust_mounts_make(&plan, spec, error);
+}
+
+void run_environment_end(const struct spec *spec)
+{
+    AUTO_FREE char *record = trust_record(spec);
+
+    if (spec->trusts_broker)
+        trust_mounts_finish("/", record);
 }

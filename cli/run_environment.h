@@ -11,4 +11,6 @@
 int run_environment_prepare(char **command, const struct texts *secrets, struct spec *spec,
                             struct error *error);
 /* Once the sandbox is attached. */
-int run_environment_finish(const struct spec *spec, struct error *error);
+int run_environment_finish(const struct spec *spec, pid_t init, struct error *error);
+/* After the command has ended. */
+void run_environment_end(const struct spec *spec);

@@ -1,5 +1,6 @@
 #include "confine/trust.h"
 
+#include "base/config.h"
 #include "protocol/certificates.h"
 #include "protocol/control.h"
 #include "protocol/info.h"
@@ -7,11 +8,17 @@
 #define FILES_NAMED_MAX 32
 
 const struct trust_variable trust_variables[] = {
-    {"NODE_EXTRA_CA_CERTS", true}, {"DENO_CERT", true},
-    {"SSL_CERT_FILE", false},      {"CURL_CA_BUNDLE", false},
-    {"REQUESTS_CA_BUNDLE", false}, {"PIP_CERT", false},
-    {"GIT_SSL_CAINFO", false},     {"AWS_CA_BUNDLE", false},
-    {"CARGO_HTTP_CAINFO", false},  {0},
+    {"NODE_EXTRA_CA_CERTS", true},
+    {"DENO_CERT", true},
+    {"SSL_CERT_FILE", false},
+    {"CURL_CA_BUNDLE", false},
+    {"REQUESTS_CA_BUNDLE", false},
+    {"PIP_CERT", false},
+    {"GIT_SSL_CAINFO", false},
+    {"AWS_CA_BUNDLE", false},
+    {"CARGO_HTTP_CAINFO", false},
+    {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", false},
+    {0},
 };
 
 int trust_is_wanted(const struct spec *spec, bool *is_wanted, struct error *error)
@@ -36,6 +43,16 @@ char *trust_point(const struct trust_variable *variable, const char *before, con
                      variable->adds && !(before && *before) ? INFO_CA : INFO_CA_BUNDLE);
 }
 
+/* A host that the operator's own authority vouches for may also be reached with no broker. */
+static void copy_operators_roots(FILE *to)
+{
+    AUTO(config_free) struct config config;
+
+    config_init(&config);
+    if (config_read(&config, NULL, &(struct error){""}) == 0)
+        certificates_copy_file(config.broker_ca_file, to);
+}
+
 char *trust_make_bundle(const struct spec *spec, trust_copier *copy, void *context)
 {
     AUTO_FREE char *directory = info_path(spec);
@@ -53,6 +70,7 @@ char *trust_make_bundle(const struct spec *spec, trust_copier *copy, void *conte
     /* Its clients may bring roots of their own, which the variables now replace. */
     if (roots == 0)
         certificates_copy_hosts(bundle);
+    copy_operators_roots(bundle);
     ARRAY_EACH (file, &spec->certificates)
         if (ftell(bundle) < CERTIFICATES_BYTES_MAX)
             copy(context, *file, bundle);

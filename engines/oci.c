@@ -162,15 +162,20 @@ void oci_stop_forwarding(json_object *config)
     json_set_text(all, OCI_FORWARDING_SYSCTL, "0");
 }
 
-json_object *oci_find_hook(json_object *config)
+json_object *oci_find_hook_at(json_object *config, const char *stage, const char *word)
 {
     json_object *hooks =
-        json_get(json_get(config, "hooks", json_type_object), "createRuntime", json_type_array);
+        json_get(json_get(config, "hooks", json_type_object), stage, json_type_array);
 
     for (size_t i = 0; i < json_count(hooks); i++)
-        if (json_lists(json_at(hooks, i), "args", OCI_HOOK_ARGUMENT))
+        if (json_lists(json_at(hooks, i), "args", word))
             return json_at(hooks, i);
     return NULL;
+}
+
+json_object *oci_find_hook(json_object *config)
+{
+    return oci_find_hook_at(config, "createRuntime", OCI_HOOK_ARGUMENT);
 }
 
 /* An engine may copy annotations from the image. It copies no hook, so ours vouches for this. */

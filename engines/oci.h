@@ -8,6 +8,7 @@
 #define OCI_POLICY_VARIABLE "AGENT_ALLOWED_EGRESS"
 #define OCI_POLICY_FILE PATH_AGENT_POLICY
 #define OCI_HOOK_ARGUMENT "postern-hook"
+#define OCI_END_ARGUMENT "postern-end"
 #define OCI_SOURCES_ANNOTATION "postern.sources"
 #define OCI_FORWARDING_SYSCTL "net.ipv4.ip_forward"
 
@@ -37,7 +38,9 @@ void oci_add_cgroup_namespace(json_object *config);
 /* A packet that is only routed passes no socket, and so no hook. */
 void oci_stop_forwarding(json_object *config);
 
-/* Postern's own hook, or NULL. */
+/* The hook of that stage which has `word` as an argument, or NULL. */
+json_object *oci_find_hook_at(json_object *config, const char *stage, const char *word);
+/* Postern's own first hook, or NULL. */
 json_object *oci_find_hook(json_object *config);
 /* The policy's sources as an earlier `create` of this config saved them, or NULL. */
 const char *oci_saved_sources(json_object *config);

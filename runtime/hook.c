@@ -2,25 +2,37 @@
 
 #include "base/cgroup.h"
 #include "base/file.h"
+#include "confine/trust_mounts.h"
 #include "engines/oci.h"
 #include "engines/request.h"
 #include "protocol/control.h"
 #include "protocol/info.h"
 #include "runtime/inspection.h"
 
-void hook_set(json_object *config, const char *program, const struct spec *spec, bool routes_errors)
+#define TRUST_RECORD "postern-truststore"
+
+/* Podman uses one bundle for each start of a container, so it may be there already. */
+static void put_hook(json_object *config, const char *stage, const char *program, const char *word)
 {
-    json_object *hooks = oci_member(config, "hooks", json_type_object);
-    json_object *hook =
-        oci_find_hook(config)
-            ?: json_push(oci_member(hooks, "createRuntime", json_type_array), json_new());
+    json_object *hook = oci_find_hook_at(config, stage, word)
+                            ?: json_push(oci_member(oci_member(config, "hooks", json_type_object),
+                                                    stage, json_type_array),
+                                         json_new());
     json_object *words = json_set(hook, "args", json_new_array());
-    json_object *annotations = oci_member(config, "annotations", json_type_object);
-    AUTO_JSON json_object *saved = spec_write(spec, SPEC_SOURCES, json_new());
 
     json_set_text(hook, "path", program);
     json_push_text(words, "postern-runc");
-    json_push_text(words, OCI_HOOK_ARGUMENT);
+    json_push_text(words, word);
+}
+
+void hook_set(json_object *config, const char *program, const struct spec *spec, bool routes_errors)
+{
+    json_object *annotations = oci_member(config, "annotations", json_type_object);
+    AUTO_JSON json_object *saved = spec_write(spec, SPEC_SOURCES, json_new());
+
+    put_hook(config, "createRuntime", program, OCI_HOOK_ARGUMENT);
+    if (spec->trusts_broker)
+        put_hook(config, "poststop", program, OCI_END_ARGUMENT);
     json_set_text(annotations, OCI_SOURCES_ANNOTATION,
                   json_line(json_get(saved, "sources", json_type_array)));
     /* crun drops what a hook prints unless these name a file, and an image could name any file. */
@@ -79,20 +91,58 @@ static int attach(struct spec *spec, int netns, struct error *error)
     return request_save(".", spec, error);
 }
 
-int hook_run(struct error *error)
+static int add_trust(pid_t pid, const struct spec *spec, struct error *error)
 {
-    AUTO_JSON json_object *state = NULL;
+    AUTO_JSON json_object *config = NULL;
+    int err = request_load_config(".", &config, error);
+    json_object *mounts = json_get(config, "mounts", json_type_array);
+    json_object *system = json_get(config, "linux", json_type_object);
+    AUTO_FREE char *root = realpath(oci_root(config), NULL);
+    bool is_writable = !json_get_flag(json_get(config, "root", json_type_object), "readonly");
+    AUTO(trust_plan_free)
+    struct trust_plan plan = {
+        .pid = pid,
+        .root = root,
+        .stays_on_root = strstr(json_get_text(system, "rootfsPropagation") ?: "", "shared"),
+        .makes_places = is_writable,
+        .java_home = oci_variable(json_get(config, "process", json_type_object), "JAVA_HOME"),
+        .label = json_get_text(system, "mountLabel"),
+        .record = TRUST_RECORD};
+
+    if (err || !root)
+        return err ?: fail_errno(error, -ENOENT, "cannot find the container's root");
+    ARRAY_ADD(is_writable ? &plan.writable : &plan.read_only, xstrdup("/"));
+    for (size_t i = 0; i < json_count(mounts); i++) {
+        json_object *mount = json_at(mounts, i);
+        struct texts *kind = oci_mount_is_writable(mount) ? &plan.writable : &plan.read_only;
+
+        ARRAY_ADD(kind, xstrdup(json_get_text(mount, "destination") ?: ""));
+    }
+    return trust_mounts_make(&plan, spec, error);
+}
+
+/* Returns the state that the runtime gives a hook, once it is in the bundle; or NULL. */
+static json_object *enter_bundle(void)
+{
     AUTO_FREE char *text = NULL;
     size_t len = 0;
+    AUTO_JSON json_object *state =
+        file_read_fd(STDIN_FILENO, CONTROL_MESSAGE_MAX, &text, &len) ? NULL : json_parse(text, len);
 
-    if (file_read_fd(STDIN_FILENO, CONTROL_MESSAGE_MAX, &text, &len) == 0)
-        state = json_parse(text, len);
+    return json_get_text(state, "id") && chdir(json_get_text(state, "bundle") ?: "") == 0
+               ? TAKE(state)
+               : NULL;
+}
+
+int hook_run(struct error *error)
+{
+    AUTO_JSON json_object *state = enter_bundle();
     AUTO(bundle_free) struct bundle bundle = {.id = json_get_text(state, "id")};
     int64_t pid = json_get_int(state, "pid", 0);
     int err;
 
     spec_set(&bundle.path, json_get_text(state, "bundle"));
-    if (!bundle.path || !bundle.id || pid <= 0 || pid > INT32_MAX || chdir(bundle.path) < 0)
+    if (pid <= 0 || pid > INT32_MAX)
         return fail(error, -EINVAL, "the hook was not given a container's state");
     if ((err = request_load(".", &bundle.spec, error)) ||
         (err = find_cgroup((pid_t)pid, &bundle.spec, error)))
@@ -101,5 +151,19 @@ int hook_run(struct error *error)
 
     if (netns < 0)
         return fail_errno(error, netns, "cannot open the container's network namespace");
-    return attach(&bundle.spec, netns, error) ?: hook_write_certificates(&bundle, error);
+    if ((err = attach(&bundle.spec, netns, error) ?: hook_write_certificates(&bundle, error)))
+        return err;
+    return bundle.spec.trusts_broker && !bundle.spec.kind->is_pause
+               ? add_trust((pid_t)pid, &bundle.spec, error)
+               : 0;
+}
+
+/* An engine makes a build step's layer as soon as this returns. */
+void hook_end(void)
+{
+    AUTO_JSON json_object *state = enter_bundle();
+    AUTO_JSON json_object *config = NULL;
+
+    if (state && request_load_config(".", &config, &(struct error){""}) == 0)
+        trust_mounts_finish(oci_root(config), TRUST_RECORD);
 }

@@ -10,3 +10,5 @@ void hook_set(json_object *config, const char *program, const struct spec *spec,
 int hook_run(struct error *error);
 /* Writes ca-bundle.pem, once the daemon has written ca.pem and the request is saved. */
 int hook_write_certificates(struct bundle *bundle, struct error *error);
+/* The hook that follows the end of a container with a broker. */
+void hook_end(void);

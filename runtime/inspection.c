@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -31,10 +32,11 @@ static int child_start(struct child *child, char *program, uid_t id, struct erro
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return fail_errno(error, -errno, "cannot start %s", program);
     child->link = pair[0];
-    child->pid = launch_program(&(struct launch){.argv = (char *[]){program, NULL},
-                                                 .link = pair[1],
-                                                 .account = account_find(program, id),
-                                                 .reads_all_files = id == ID_OF_INSPECTOR});
+    child->pid = launch_program(
+        &(struct launch){.argv = (char *[]){program, NULL},
+                         .link = pair[1],
+                         .account = account_find(program, id),
+                         .capabilities = id == ID_OF_INSPECTOR ? 1U << CAP_DAC_READ_SEARCH : 0});
     close(pair[1]);
     return child->pid < 0 ? fail_errno(error, child->pid, "cannot start %s", program) : 0;
 }

@@ -137,6 +137,10 @@ int main(int argc, char **argv)
 
     if (argc == 2 && strcmp(argv[1], OCI_HOOK_ARGUMENT) == 0)
         return hook_run(&error) ? report(&arguments, &error) : STATUS_OK;
+    if (argc == 2 && strcmp(argv[1], OCI_END_ARGUMENT) == 0) {
+        hook_end();
+        return STATUS_OK;
+    }
     if (argc > 2 && strcmp(argv[1], WRAPPED_ELSE) == 0)
         act_as_default(argv + 2, &arguments, &error);
     else if (arguments_parse(argc, argv, &arguments, &error) == 0)

@@ -32,10 +32,10 @@ def pytest_collection_modifyitems(config, items):
         return item.path in files and bool(uses & ENGINES or "sandbox" not in uses)
 
     if part := os.environ.get("LAB_PART"):
-        # Where the newer engines are, no release is built and there is no Gitea.
+        # Where the newer engines are, no release is built, and there is no Gitea or Java.
         files = {item.path for item in items
                  if ENGINES & set(item.fixturenames)
-                 and item.path.name not in ("test_upgrade.py", "test_gitea.py")}
+                 and item.path.name not in ("test_upgrade.py", "test_gitea.py", "test_java.py")}
         others = [item for item in items if depends_on_engines(item) != (part == "engines")]
         config.hook.pytest_deselected(items=others)
         items[:] = [item for item in items if item not in others]

@@ -16,6 +16,7 @@ from lab.product import daemon_pid, events
 from lab.servers import Server
 from lab.system import STATE, run
 from lab.upstream import Upstream
+from systems import system_image
 
 ASKS = "ARG AGENT_ALLOWED_EGRESS"
 
@@ -162,6 +163,27 @@ def test_the_layers_are_those_of_an_unconfined_build(builder, ceiling):
         succeeded, output = builder.build(*lines)
         assert succeeded and builder.layers() == unconfined, output
     assert b"AGENT_ALLOWED_EGRESS=api.lab.test" in repr(unconfined).encode()
+
+
+def test_a_step_that_installs_roots_gives_a_layer_without_the_brokers_authority(builder):
+    def news():
+        """A layer repeats each directory in which something was made, even if that is gone."""
+        return [[file for file in layer if file[0] not in ("etc", "usr", "usr/local",
+                                                           "usr/local/share")]
+                for layer in builder.layers()]
+
+    bundle = "cat /usr/local/share/ca-certificates/* >ca-certificates.crt"
+    lines = (f"FROM {system_image(builder.engine, 'slim')}", "RUN touch /other",
+             "RUN mkdir -p /etc/ssl/certs /usr/local/share/ca-certificates /usr/sbin && "
+             "cd /etc/ssl/certs && touch /usr/sbin/update-ca-certificates && ln -s a b && "
+             f"echo root >/usr/local/share/ca-certificates/a.crt && {bundle} && "
+             "grep -c BEGIN ca-certificates.crt | sed s/^/found=/")
+    assert "found=0" in builder.build(*lines)[1]
+    unconfined = news()
+    CONFIG.write_text("build-policy = api.lab.test+inspect\n")
+    with builder.confining():
+        succeeded, output = builder.build(*lines)
+        assert succeeded and "found=1" in output and news() == unconfined, output
 
 
 def test_a_step_cannot_leave_its_cgroup(builder):

@@ -1,0 +1,21 @@
+/* Files of roots, as PEM and as Java keeps them. Each gains the authority, or loses it. */
+#pragma once
+
+#include "truststore/content.h"
+
+/* What the authority's files are called. Tools name their own after those, or after its name. */
+#define AUTHORITY_FILE "postern-sandbox"
+#define AUTHORITY_FILES "*postern[-_]sandbox*"
+
+/* For all that follows. */
+bool authority_set(const char *pem);
+const char *authority_pem(void);
+/* The name of a link by which OpenSSL finds it. The caller frees it. */
+char *authority_hash_name(void);
+
+/* Whether a file of that name may be one from which clients read their roots. */
+bool formats_is_bundle(const char *name);
+/* False, and nothing is made, if it has the authority or is of no known format. */
+bool formats_add(const struct content *file, struct content *with);
+/* False, and nothing is made, if the authority cannot be taken out, or is all that it holds. */
+bool formats_remove(const struct content *file, struct content *without);
