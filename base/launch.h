@@ -19,8 +19,8 @@ enum {
     ID_OF_COMPILER,
     ID_OF_RECORDER,
     ID_OF_INSPECTOR,
-    IDS_OF_TRUSTSTORES = 0x70000000, /* with a pid added */
 };
+#define IDS_OF_TRUSTSTORES 0x70000000U /* with a pid added */
 
 /* The user of that name, or else `id`. It is never root. */
 struct account account_find(const char *name, uid_t id);

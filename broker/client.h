@@ -43,6 +43,7 @@ struct client {
     bool is_relayed; /* its bytes pass unread */
     bool is_h2c;     /* HTTP/2 in the clear */
     bool speaks_http2;
+    bool is_spare;     /* one that came with it, for the same host, has trusted the broker */
     uint64_t since_s;  /* when it was accepted */
     char *proxy_login; /* its own Proxy-Authorization, for further tunnels; or NULL */
 

@@ -327,12 +327,14 @@ bool side_is_abandoned(const struct side *side)
 
 void side_unlink(struct side *side)
 {
+    struct conn *conn = must(side->conn);
+
     if (is_clients(side))
         places_leave(side->exchange);
     else
         side->exchange->is_sending = false;
     LIST_REMOVE(side, of_conn);
-    side->conn->side_count--;
+    conn->side_count--;
     side->conn = NULL;
 }
 

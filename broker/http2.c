@@ -366,7 +366,7 @@ static void send_head(struct side *side)
     const struct head *head = &side->peer->head;
     const nghttp2_data_provider provider = {.read_callback = read_body};
     const nghttp2_data_provider *body = head->has_body ? &provider : NULL;
-    const char *path = side->exchange->path;
+    const char *path = side->exchange->path ?: "";
     char authority[AUTHORITY_SIZE], status[NUMBER_SIZE], length[NUMBER_SIZE];
     AUTO_FREE char *rooted =
         conn->is_server && *exchange_root(side->exchange) ? xasprintf("/%s", path) : NULL;

@@ -356,15 +356,30 @@ static void on_switch(struct exchange *exchange)
 
 /* ---- Coming and going ---- */
 
-/*
- * Some clients say with an alert that they reject a certificate, and others just hang up. One that
- * had waited may have given up long before.
- */
+/* One that had waited long may have given up meanwhile. */
+static bool is_new(const struct client *client)
+{
+    return client->conn->tls && broker.now_s <= client->known_s + DISTRUST_SECONDS;
+}
+
+/* Browsers open more connections than they turn out to need. */
+static void note_spares(struct client *client)
+{
+    struct client *other;
+
+    LIST_FOREACH (other, &clients, link) {
+        if (other == client || !is_new(other) || !target_is(&other->target, &client->target))
+            continue;
+        other->is_spare |= client->conn->has_heard;
+        client->is_spare |= other->conn->has_heard;
+    }
+}
+
+/* Some clients say with an alert that they reject a certificate, and others just hang up. */
 static void report_unused_tls(const struct conn *conn)
 {
     const struct client *client = conn->client;
-    bool has_hung_up = conn->error != ECONNABORTED && conn->error != ETIMEDOUT &&
-                       broker.now_s <= client->known_s + DISTRUST_SECONDS;
+    bool has_hung_up = conn->error != ECONNABORTED && is_new(client) && !client->is_spare;
 
     if (conn->error == EPROTO && !SSL_get_pending_cipher(conn->tls))
         client_report(client, REASON_BAD_REQUEST, CAUSE_HANDSHAKE);
@@ -376,6 +391,8 @@ static void on_gone(struct conn *conn)
 {
     struct client *client = conn->client;
 
+    if (is_new(client))
+        note_spares(client);
     if (conn->tls && !conn->has_heard)
         report_unused_tls(conn);
     exchanges_leave(conn);

@@ -4,6 +4,6 @@
  */
 #pragma once
 
-void lobby_listen(int listener);
+void lobby_listen(int fd);
 /* Accepts some of those that wait, as far as there is room. */
 void lobby_admit(void);

@@ -94,7 +94,12 @@ static bool read_length(struct head *head, const struct field *field)
     for (uint64_t length = 0;; line.at++) {
         skip_blanks(&line);
         line.at += *line.at == '+';
-        if (!take_number(&line, 10, &length) || (head->has_length && length != head->length))
+        const char *digits = line.at;
+
+        /* One that no body can reach says only that it ends with the connection. */
+        if (!take_number(&line, 10, &length))
+            return line.at > digits;
+        if (head->has_length && length != head->length)
             return false;
         head->has_length = true;
         head->length = length;
@@ -185,7 +190,9 @@ static enum reply_event read_line(struct reply *reply, struct head *head, struct
 
     if (reply->step == REPLY_AT_STATUS) {
         is_sound = is_empty || read_status(reply, head, line);
-    } else if (reply->step == REPLY_AT_SIZE && !is_empty) { /* an empty one ends the last chunk */
+    } else if (reply->step == REPLY_AT_CHUNK_END) {
+        reply->step = REPLY_AT_SIZE;
+    } else if (reply->step == REPLY_AT_SIZE && !is_empty) {
         skip_blanks(&line);
         is_sound = take_number(&line, 16, &reply->left);
         reply->step = reply->left > 0 ? REPLY_AT_CHUNK : REPLY_AT_TRAILERS;
@@ -229,7 +236,7 @@ static enum reply_event take_data(struct reply *reply, struct reply_input *input
     input->len -= input->data_len;
     reply->line_bytes = 0;
     if (reply->step != REPLY_AT_REST && (reply->left -= input->data_len) == 0)
-        reply->step = reply->step == REPLY_AT_CHUNK ? REPLY_AT_SIZE : REPLY_AT_END;
+        reply->step = reply->step == REPLY_AT_CHUNK ? REPLY_AT_CHUNK_END : REPLY_AT_END;
     return REPLY_HAS_DATA;
 }
 

@@ -15,6 +15,7 @@ enum reply_step {
     REPLY_AT_REST, /* the body ends with the connection */
     REPLY_AT_SIZE,
     REPLY_AT_CHUNK,
+    REPLY_AT_CHUNK_END,
     REPLY_AT_TRAILERS,
     REPLY_AT_END,
 };

@@ -15,15 +15,15 @@
 enum broker_message_type {
     /* To the broker. */
     BROKER_ORDERS = 2, /* a file of JSON: daemon/children/orders.c writes it */
-    BROKER_CALL,       /* from a new daemon */
+    BROKER_CALL = 3,   /* from a new daemon */
     /* From it. */
-    BROKER_OBEYS,   /* those orders are in force */
-    BROKER_LISTENS, /* the answer to a call: the listeners */
-    BROKER_EVENT,
+    BROKER_OBEYS = 4,   /* those orders are in force */
+    BROKER_LISTENS = 5, /* the answer to a call: the listeners */
+    BROKER_EVENT = 6,
     BROKER_SERVES = 8, /* its first word to each daemon */
-    BROKER_ENDS,       /* its last, if it ends with no connection open */
+    BROKER_ENDS = 9,   /* its last, if it ends with no connection open */
     /* To it, first: the map `purposes`, a file of roots, its ledger, and the listeners. */
-    BROKER_START,
+    BROKER_START = 10,
 };
 
 struct broker_message {

@@ -1,12 +1,13 @@
 """Clients trust the broker through the system's own store, and no layer gets its authority."""
 
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from brokered import API
+from brokered import API, read_all
 from containers import capabilities, confined
 from lab.engines import rootfs
 from lab.origin import text
@@ -152,6 +153,15 @@ def test_a_command_of_run_needs_no_variable_and_the_host_gains_nothing(origin, u
     assert not helpers()
 
 
+def test_pythons_grpc_which_brings_its_own_roots(origin):
+    origin.version = 2
+    call = ("import grpc; grpc.secure_channel('api.lab.test', grpc.ssl_channel_credentials())"
+            ".unary_unary('/lab/Call')(b'', timeout=20)")
+    postern("run", "--allow", f"{API}/lab", "--", "env", "GRPC_DNS_RESOLVER=native",
+            sys.executable, "-c", call, check=False)
+    assert origin.asked() == ["POST /lab/Call"]
+
+
 def test_the_operators_roots_are_in_the_bundle(origin):
     origin.answer = lambda _: text("direct")
     assert postern("run", "--allow", f"{POLICY} www.lab.test", "--", "curl", "-sS",
@@ -164,9 +174,9 @@ def test_the_operators_roots_are_in_the_bundle(origin):
     f"env -i {shutil.which('node')} -e fetch('{API}')"], ids=["curl", "wget", "node"])
 def test_a_client_that_rejects_the_certificate_gets_a_row(agent, origin, client):
     def finish_and_ask():
-        with box.secure() as sock:
+        with box.secure(), box.secure() as sock:  # a spare one is no sign of distrust
             sock.sendall(b"GET / HTTP/1.0\r\nHost: api.lab.test\r\n\r\n")
-            return sock.recv(1 << 16)
+            return read_all(sock)
 
     box = agent(POLICY)
     assert b" 200" in box.box.call(finish_and_ask)

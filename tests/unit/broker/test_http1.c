@@ -320,6 +320,7 @@ static void an_odd_reply_is_read_as_clients_read_it(void **state UNUSED)
          FINE CHUNKED "1\r\na\r\n0\r\nA: b\r\n\r\n"},
         {FINE "Transfer-Encoding: gzip, Chunked\r\n\r\n1\r\na\r\n0\r\n",
          FINE "Content-Encoding: gzip\r\n" CHUNKED "1\r\na\r\n0\r\n\r\n"},
+        {FINE "Content-Length: 18446744073709551617\r\n\r\nab", FINE "Connection: close\r\n\r\nab"},
         {"HTTP/1.1 204 No\r\n" ONE_BYTE, "HTTP/1.1 204 No\r\n\r\n"},
         {FINE "Content-Length: 0\r\n", FINE "Content-Length: 0\r\n\r\n"},
     };
@@ -339,7 +340,6 @@ static void a_reply_with_no_clear_end_is_not_passed_on(void **state UNUSED)
         {"HTTP/1.1 20 OK\r\n\r\n", "HTTP/1.1 502", "bad-reply"},
         {FINE "Content-Length: 2\r\n" ONE_BYTE, "HTTP/1.1 502", "bad-reply"},
         {FINE "Content-Length: -1\r\n\r\n", "HTTP/1.1 502", "bad-reply"},
-        {FINE "Content-Length: 18446744073709551617\r\n\r\na", "HTTP/1.1 502", "bad-reply"},
         {FINE "A: b", "HTTP/1.1 502", "closed"},
         {FINE CHUNKED "1\r\na\r\nz\r\n", FINE CHUNKED "1\r\na\r\n", "bad-reply"},
         {FINE CHUNKED "2\r\na", FINE CHUNKED "1\r\na\r\n", "cut"},
