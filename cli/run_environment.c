@@ -106,7 +106,7 @@ int run_environment_finish(const struct spec *spec, pid_t init, struct error *er
     AUTO_FREE char *record = trust_record(spec);
     AUTO(trust_plan_free)
     struct trust_plan plan = {
-        .pid = init, .root = "", .java_home = getenv("JAVA_HOME"), .record = record};
+        .pid = init, .root = "/", .java_home = getenv("JAVA_HOME"), .record = record};
 
     if (!text)
         return 0;

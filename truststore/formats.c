@@ -1,6 +1,7 @@
 #include "truststore/formats.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <resolv.h>
 #include <sha1.h>
 
@@ -11,7 +12,7 @@
 #define NAME_START "Postern sandbox "
 #define NAME_LEN (sizeof(NAME_START) - 1 + 16)
 
-static char *pem;
+static char *pem, *hash_name;
 static struct content der;
 static const char *name; /* in `der` */
 
@@ -34,23 +35,8 @@ static const char *next_block(const char *text, const char **after, struct conte
     return start;
 }
 
-bool authority_set(const char *text)
-{
-    const char *after = NULL;
-
-    pem = xstrdup(text);
-    name = next_block(pem, &after, &der) ? memmem(der.at, der.len, NAME_START, strlen(NAME_START))
-                                         : NULL;
-    return name && name + NAME_LEN <= der.at + der.len;
-}
-
-const char *authority_pem(void)
-{
-    return pem;
-}
-
 /* The digest is of its name's one part, as a UTF8String in lower case. */
-char *authority_hash_name(void)
+static char *make_hash_name(void)
 {
     uint8_t part[11 + NAME_LEN] = {0x31, NAME_LEN + 9, 0x30,    NAME_LEN + 7, 6, 3, 0x55, 4,
                                    3,    0x0c,         NAME_LEN};
@@ -65,10 +51,43 @@ char *authority_hash_name(void)
     return xasprintf("%02x%02x%02x%02x.0", digest[3], digest[2], digest[1], digest[0]);
 }
 
+bool authority_set(const char *text)
+{
+    const char *after = NULL;
+
+    pem = xstrdup(text);
+    name = next_block(pem, &after, &der) ? memmem(der.at, der.len, NAME_START, strlen(NAME_START))
+                                         : NULL;
+    hash_name = name && name + NAME_LEN <= der.at + der.len ? make_hash_name() : NULL;
+    return hash_name;
+}
+
+const char *authority_pem(void)
+{
+    return pem;
+}
+
+const char *authority_hash_name(void)
+{
+    return hash_name;
+}
+
+bool authority_owns(const char *path)
+{
+    return fnmatch("*postern[-_]sandbox*", path, FNM_CASEFOLD) == 0 ||
+           strncmp(basename(path), hash_name, strlen(hash_name) - 1) == 0;
+}
+
+/* Debian builds its next one in the second of these, which so has the authority when it comes. */
 bool formats_is_bundle(const char *file)
 {
-    static const char *const names[] = {"ca-certificates.crt", "tls-ca-bundle.pem", "ca-bundle.crt",
-                                        "ca-bundle.trust.crt", "ca-bundle.pem",     "cacerts"};
+    static const char *const names[] = {"ca-certificates.crt",
+                                        "ca-certificates.crt.new",
+                                        "tls-ca-bundle.pem",
+                                        "ca-bundle.crt",
+                                        "ca-bundle.trust.crt",
+                                        "ca-bundle.pem",
+                                        "cacerts"};
 
     for (size_t i = 0; i < COUNT(names); i++)
         if (strcmp(file, names[i]) == 0)

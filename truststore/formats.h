@@ -3,15 +3,16 @@
 
 #include "truststore/content.h"
 
-/* What the authority's files are called. Tools name their own after those, or after its name. */
+/* What the authority's files are called. */
 #define AUTHORITY_FILE "postern-sandbox"
-#define AUTHORITY_FILES "*postern[-_]sandbox*"
 
 /* For all that follows. */
 bool authority_set(const char *pem);
 const char *authority_pem(void);
-/* The name of a link by which OpenSSL finds it. The caller frees it. */
-char *authority_hash_name(void);
+/* The name of a link by which OpenSSL finds it. */
+const char *authority_hash_name(void);
+/* Whether that is the name of one of its files, or of one that a tool has made for it. */
+bool authority_owns(const char *path);
 
 /* Whether a file of that name may be one from which clients read their roots. */
 bool formats_is_bundle(const char *name);

@@ -1,15 +1,18 @@
 #include "truststore/keystore.h"
 
+#include <ctype.h>
 #include <sha1.h>
 
 #define START "\xfe\xed\xfe\xed\0\0\0\2" /* the mark of JKS, and its version */
 #define START_LEN 8
+#define KEY_ENTRY 1
 #define TRUSTED_ENTRY 2
 #define DATE_LEN 8
 /* The password "changeit" in UTF-16, and the words that the format adds to it. */
 #define SEAL "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite"
 /* In PKCS #12, the identifier of a certificate, which two headers of four bytes then wrap. */
 #define CERTIFICATE_MARK "\x06\x0a\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01\xa0\x82"
+#define ALIAS_MARK "\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x09\x14"
 
 struct reader {
     const char *at, *end; /* the first is NULL after a read past the second */
@@ -81,18 +84,55 @@ static bool copy_jks(const struct content *file, const struct content *left_out,
 
     for (size_t count = take_number(&reader, 4); count > 0; count--) {
         const char *entry = reader.at;
-        bool is_trusted = take_number(&reader, 4) == TRUSTED_ENTRY;
+        size_t kind = take_number(&reader, 4), certificates = 1;
 
         skip(&reader, take_number(&reader, 2) + DATE_LEN);
-        skip(&reader, take_number(&reader, 2));
-        skip(&reader, take_number(&reader, 4));
-        if (!is_trusted || !reader.at)
+        if (kind == KEY_ENTRY) {
+            skip(&reader, take_number(&reader, 4));
+            certificates = take_number(&reader, 4);
+        }
+        for (; certificates > 0 && reader.at; certificates--) {
+            skip(&reader, take_number(&reader, 2));
+            skip(&reader, take_number(&reader, 4));
+        }
+        if ((kind != KEY_ENTRY && kind != TRUSTED_ENTRY) || !reader.at)
             return false;
         if (!memmem(entry, (size_t)(reader.at - entry), left_out->at, left_out->len))
             writer->count += (uint32_t)fwrite(entry, (size_t)(reader.at - entry), 1, writer->out);
     }
     seal_of(file->at, file->len - sizeof(digest), digest);
     return reader.at == reader.end && memcmp(digest, reader.end, sizeof(digest)) == 0;
+}
+
+/* Takes a tag and a length of DER, and returns that length. */
+static size_t take_header(struct reader *reader)
+{
+    size_t len = take_number(reader, 2) & 0xff;
+
+    return len > 0x80 ? take_number(reader, len - 0x80) : len;
+}
+
+/* Among the attributes that follow a certificate. NULL if it has none, or one that is not ASCII. */
+static char *find_alias(struct reader reader)
+{
+    size_t left = (size_t)(reader.end - reader.at);
+    const char *next = memmem(reader.at, left, CERTIFICATE_MARK, strlen(CERTIFICATE_MARK));
+
+    reader.at =
+        memmem(reader.at, next ? (size_t)(next - reader.at) : left, ALIAS_MARK, strlen(ALIAS_MARK));
+    skip(&reader, strlen(ALIAS_MARK));
+    take_header(&reader);
+    size_t len = take_header(&reader) / 2;
+    AUTO_FREE char *alias = len > 0 && len <= UINT16_MAX ? xcalloc(len + 1, 1) : NULL;
+
+    for (size_t i = 0; alias && i < len; i++) {
+        size_t character = take_number(&reader, 2);
+
+        if (character == 0 || character > 0x7f)
+            return NULL;
+        alias[i] = (char)tolower((int)character);
+    }
+    return TAKE(alias);
 }
 
 static bool copy_pkcs12(const struct content *file, struct writer *writer)
@@ -104,11 +144,12 @@ static bool copy_pkcs12(const struct content *file, struct writer *writer)
         skip(&reader, strlen(CERTIFICATE_MARK) + 4);
         size_t len = take_number(&reader, 2);
         const char *der = reader.at;
-        AUTO_FREE char *alias = xasprintf("root-%u", writer->count);
 
         skip(&reader, len);
         if (!reader.at)
             return false;
+        AUTO_FREE char *alias = find_alias(reader) ?: xasprintf("root-%u", writer->count);
+
         put_entry(writer, alias, der, len);
     }
     return writer->count > 0;

@@ -6,62 +6,36 @@
  * ca-certificates, goes to the real directories without the authority, and so into its layer. What
  * the host changes in those, as by `docker cp`, goes to the copies.
  */
-#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <sys/inotify.h>
+#include <sys/param.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/launch.h"
 #include "base/message.h"
 #include "base/syscalls.h"
 #include "protocol/truststore_link.h"
+#include "truststore/entry.h"
 #include "truststore/formats.h"
 #include "truststore/mirror.h"
 
 #define AUTHORITY_BYTES_MAX 16384
-#define MEMORY_BYTES_MAX (6UL * TRUSTSTORE_MIB << 20)
-#define REPEAT_MS 100
+#define MEMORY_BYTES_MAX (8UL * TRUSTSTORE_BYTES_MAX)
+#define REPEAT_NS (NS_PER_S / 50)
+#define REPEAT_NS_MAX (10 * NS_PER_S)
 /* A sandbox can keep it busy, so it rests this many times as long as it has worked. */
 #define RESTS 4
 
-struct store {
-    struct truststore_message is;
-    int real, copy;
-};
-
-static struct store stores[TRUSTSTORES_MAX];
-static size_t store_count;
-static struct mirroring watching;
-static int sandbox = -1;
-
-static int take_orders(struct error *error)
-{
-    for (;;) {
-        struct truststore_message message;
-        struct message_fds fds = {0};
-        AUTO_FREE char *pem = NULL;
-
-        if (message_receive(LINK_FD, &message, sizeof(message), &fds) != sizeof(message))
-            return fail(error, -EPROTO, "it is of another version");
-        if (message.type != TRUSTSTORE_BEGIN && fds.count == 2 && store_count < TRUSTSTORES_MAX) {
-            stores[store_count++] = (struct store){message, fds.fd[0], fds.fd[1]};
-            continue;
-        }
-        sandbox = fds.fd[1];
-        return fds.count != 3 || file_read_fd(fds.fd[0], AUTHORITY_BYTES_MAX, &pem, NULL) ||
-                       !authority_set(pem)
-                   ? fail(error, -EBADMSG, "the authority cannot be read")
-                   : 0;
-    }
-}
+static struct mirror mirrors[TRUSTSTORES_MAX];
+static size_t mirror_count;
+static int watch = -1;
 
 /* Its capabilities let it keep each file's owner, and only count for what it can name. */
-static int restrict_self(struct error *error)
+static bool restrict_self(int new_root)
 {
     /* clang-format off */
     static const int calls[] = {
@@ -69,89 +43,101 @@ static int restrict_self(struct error *error)
         SCMP_SYS(getdents64), SCMP_SYS(readlinkat), SCMP_SYS(symlinkat), SCMP_SYS(mkdirat),
         SCMP_SYS(unlinkat), SCMP_SYS(renameat), SCMP_SYS(renameat2), SCMP_SYS(fchownat),
         SCMP_SYS(fchmodat), SCMP_SYS(utimensat), SCMP_SYS(pwrite64), SCMP_SYS(ftruncate),
-        SCMP_SYS(fchdir), SCMP_SYS(inotify_add_watch), SCMP_SYS(ppoll),
+        SCMP_SYS(fchdir), SCMP_SYS(inotify_add_watch), SCMP_SYS(ppoll), SCMP_SYS(fallocate),
     };
     /* clang-format on */
 
     signal(SIGIO, SIG_IGN); /* it comes when somebody waits for a lease */
     setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_BYTES_MAX, MEMORY_BYTES_MAX});
-    watching.real_watch = inotify_init1(IN_NONBLOCK);
-    watching.copy_watch = inotify_init1(IN_NONBLOCK);
-    if (watching.copy_watch < 0 || fchdir(stores[0].copy) < 0 || chroot(".") < 0)
-        return fail_errno(error, -errno, "cannot enter the store");
-    return syscalls_restrict(&(struct syscalls){calls, COUNT(calls), .is_offline = true}, error);
+    watch = inotify_init1(IN_NONBLOCK);
+    return watch >= 0 && fchdir(new_root) == 0 && chroot(".") == 0 &&
+           syscalls_restrict(&(struct syscalls){calls, COUNT(calls), .is_offline = true},
+                             &(struct error){""}) == 0;
 }
 
 /* These stay as the system's tools leave them. */
-static bool add_own_files(const struct store *store)
+static bool add_own_files(int copy, enum truststore_type type)
 {
-    const char *name =
-        store->is.type == TRUSTSTORE_OF_ANCHORS ? AUTHORITY_FILE ".crt" : AUTHORITY_FILE;
-    AUTO_FREE char *link = authority_hash_name();
+    const char *name = type == TRUSTSTORE_OF_ANCHORS ? AUTHORITY_FILE ".crt" : AUTHORITY_FILE;
+    struct entry like = {.directory = copy, .name = "."};
+    struct content pem = {(char *)authority_pem(), strlen(authority_pem())};
 
-    if (store->is.type == TRUSTSTORE_OF_BUNDLES)
-        return true;
-    AUTO_FD int file = openat(store->copy, name, O_WRONLY | O_CREAT | O_EXCL, 0644);
-    struct stat owner;
-
-    if (file < 0 || fstat(store->copy, &owner) < 0 || fchmodat(store->copy, name, 0644, 0) < 0 ||
-        fchownat(store->copy, name, owner.st_uid, owner.st_gid, 0) < 0 ||
-        (errno = -file_write_fd(file, authority_pem(), strlen(authority_pem()))))
+    if (type == TRUSTSTORE_OF_BUNDLES || !entry_read(&like))
+        return type == TRUSTSTORE_OF_BUNDLES;
+    like.status.stx_mode = S_IFREG | 0644;
+    if (!entry_put(&like, &pem, &(struct entry){.directory = copy, .name = name}))
         return false;
-    return store->is.type != TRUSTSTORE_OF_HASHES ||
-           (symlinkat(name, store->copy, link) == 0 &&
-            fchownat(store->copy, link, owner.st_uid, owner.st_gid, AT_SYMLINK_NOFOLLOW) == 0);
+    like.status.stx_mode = S_IFLNK;
+    return type != TRUSTSTORE_OF_HASHES ||
+           entry_put(&like, &(struct content){(char *)name, strlen(name)},
+                     &(struct entry){.directory = copy, .name = authority_hash_name()});
 }
 
-static struct mirroring mirror_all(bool is_outward, bool only_adds)
+static struct pass update(struct mirror *mirror)
 {
-    struct mirroring mirroring = watching;
+    struct pass pass = {.watch = watch, .room = TRUSTSTORE_BYTES_MAX};
 
-    mirroring.is_outward = is_outward;
-    mirroring.only_adds = only_adds;
-    for (size_t i = 0; i < store_count; i++)
-        if (!is_outward || stores[i].is.is_writable)
-            mirror(stores[i].real, stores[i].copy, &mirroring);
-    return mirroring;
+    for (const struct mirror *other = mirrors; other < mirrors + mirror_count; other++)
+        pass.room -= other == mirror ? 0 : MIN(other->bytes, pass.room);
+    mirror_update(mirror, &pass);
+    return pass;
 }
 
-/* Returns whether there were any changes. */
-static bool drain(int watch)
+/* Nothing goes out of a copy before it has been filled. */
+static void take_store(const struct truststore_message *message, struct message_fds *fds)
 {
-    char events[4096];
-    bool has_any = false;
+    struct mirror mirror = {.real = fds->fd[0], .copy = fds->fd[1]};
+    struct pass pass = update(&mirror);
+    bool is_filled = !pass.has_failed && strlen(pass.mounts ?: "") < TRUSTSTORE_ANSWER_MAX - 1 &&
+                     add_own_files(mirror.copy, message->type);
+    AUTO_FREE char *answer =
+        xasprintf("%c%s", is_filled ? TRUSTSTORE_IS_FILLED : TRUSTSTORE_HAS_FAILED,
+                  is_filled ? pass.mounts ?: "" : "");
 
-    for (int i = 0; i < TRUSTSTORE_FILES && read(watch, events, sizeof(events)) > 0; i++)
-        has_any = true;
-    return has_any;
+    free(pass.mounts);
+    mirror.is_writable = message->is_writable;
+    if (is_filled) {
+        mirrors[mirror_count++] = mirror;
+        fds->count = 0;
+    } else {
+        free(mirror.records.at);
+    }
+    if (write(LINK_FD, answer, strlen(answer)) < 0)
+        _exit(STATUS_FAILED);
 }
 
-static int fill(struct error *error)
+static void take_stores(void)
 {
-    int cause = mirror_all(false, false).error;
+    while (mirror_count < TRUSTSTORES_MAX) {
+        AUTO(message_fds_close) struct message_fds fds = {0};
+        struct truststore_message message;
 
-    for (size_t i = 0; !cause && i < store_count; i++)
-        cause = add_own_files(&stores[i]) ? 0 : errno;
-    drain(watching.copy_watch);
-    return cause ? fail_errno(error, -cause,
-                              "a store of roots cannot be copied; one may have %d MiB in %d files",
-                              TRUSTSTORE_MIB, TRUSTSTORE_FILES)
-                 : 0;
+        if (message_receive(LINK_FD, &message, sizeof(message), &fds) != sizeof(message))
+            return;
+        if (fds.count != 2 || (watch < 0 && !restrict_self(fds.fd[1])))
+            _exit(STATUS_FAILED);
+        take_store(&message, &fds);
+    }
 }
 
 /* Returns whether to do it again soon. */
-static bool catch_up(bool must_repeat)
+static bool catch_up(void)
 {
-    bool has_copy_changed = drain(watching.copy_watch) || must_repeat;
-    bool has_real_changed = drain(watching.real_watch);
+    char events[4096];
+    bool must_repeat = false;
 
-    must_repeat = has_copy_changed && mirror_all(true, has_real_changed).must_repeat;
-    /* Its own writes would come back, and undo what the sandbox has done since. */
-    if (has_copy_changed)
-        drain(watching.real_watch);
-    return (has_real_changed && mirror_all(false, has_copy_changed).must_repeat) || must_repeat;
+    for (unsigned i = 0; i < TRUSTSTORE_FILES_MAX && read(watch, events, sizeof(events)) > 0; i++)
+        continue;
+    for (size_t i = 0; i < mirror_count; i++) {
+        struct pass pass = update(&mirrors[i]);
+
+        free(pass.mounts);
+        must_repeat |= pass.must_repeat;
+    }
+    return must_repeat;
 }
 
+/* With 0, for as long as it takes. */
 static void wait_for(struct pollfd *wanted, nfds_t count, uint64_t ns)
 {
     struct timespec time = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
@@ -159,32 +145,36 @@ static void wait_for(struct pollfd *wanted, nfds_t count, uint64_t ns)
     ppoll(wanted, count, ns ? &time : NULL, NULL);
 }
 
-static void keep(void)
+static void keep(int sandbox)
 {
-    struct pollfd wanted[] = {
-        {sandbox, POLLIN, 0}, {watching.real_watch, POLLIN, 0}, {watching.copy_watch, POLLIN, 0}};
+    struct pollfd wanted[] = {{sandbox, POLLIN, 0}, {watch, POLLIN, 0}};
+    bool has_ended = false;
 
-    for (bool must_repeat = false, has_ended = false; !has_ended;) {
+    for (uint64_t repeat_ns = 0; !has_ended;) {
         malloc_trim(0);
-        wait_for(wanted, COUNT(wanted), must_repeat ? REPEAT_MS * NS_PER_S / 1000 : 0);
+        wait_for(wanted, COUNT(wanted), repeat_ns);
         has_ended = wanted[0].revents;
         uint64_t start_ns = boot_ns();
 
-        must_repeat = catch_up(must_repeat);
+        repeat_ns = catch_up() ? MIN(2 * repeat_ns + REPEAT_NS, REPEAT_NS_MAX) : 0;
         wait_for(wanted, 1, RESTS * (boot_ns() - start_ns) + 1);
     }
 }
 
 int main(void)
 {
-    struct error error = {""};
+    struct truststore_message message;
+    struct message_fds fds = {0};
+    AUTO_FREE char *pem = NULL;
 
-    if (take_orders(&error) == 0 && store_count > 0 && restrict_self(&error) == 0)
-        fill(&error);
-    if (write(LINK_FD, error.text, strlen(error.text) + 1) < 0 || error.text[0])
+    if (message_receive(LINK_FD, &message, sizeof(message), &fds) != sizeof(message) ||
+        message.type != TRUSTSTORE_BEGIN || fds.count != 3 ||
+        file_read_fd(fds.fd[0], AUTHORITY_BYTES_MAX, &pem, NULL) || !authority_set(pem))
         return STATUS_FAILED;
+    close(fds.fd[0]);
+    take_stores();
     close(LINK_FD);
-    if (store_count > 0)
-        keep();
+    if (mirror_count > 0)
+        keep(fds.fd[1]);
     return STATUS_OK;
 }

@@ -2,235 +2,227 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <sys/inotify.h>
-#include <sys/stat.h>
 
-#include "base/array.h"
-#include "base/file.h"
 #include "protocol/truststore_link.h"
+#include "truststore/entry.h"
 #include "truststore/formats.h"
 
 #define DEPTH_MAX 8
-#define DRAFT "." AUTHORITY_FILE ".new"
-#define CHANGES (IN_CREATE | IN_DELETE | IN_MOVE | IN_CLOSE_WRITE | IN_ATTRIB)
-#define OPENING (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+#define CHANGES (IN_CREATE | IN_DELETE | IN_MOVE | IN_CLOSE_WRITE | IN_ATTRIB | IN_DONT_FOLLOW)
 
-/* One name in one directory. */
-struct entry {
-    int directory;
-    const char *name;
-    struct statx status;    /* its mode is 0 if there is none */
-    struct content content; /* of a file, or a link's target */
-    bool is_authoritys;
+struct walk {
+    const struct mirror *before;
+    struct mirror after;
+    struct pass *pass;
+    size_t added; /* bytes, to the real one */
 };
 
-static void entry_free(struct entry *entry)
+/* One name, on both sides. */
+struct pair {
+    struct entry real, copy;
+    struct record record;
+    const char *path;
+    int depth;
+};
+
+static int compare_records(const void *a, const void *b)
 {
-    content_free(&entry->content);
+    uint64_t first = ((const struct record *)a)->path, second = ((const struct record *)b)->path;
+
+    return (first > second) - (first < second);
 }
 
-static void note(struct mirroring *mirroring, bool has_failed)
-{
-    mirroring->error = mirroring->error ?: has_failed ? errno : 0;
-}
-
-static int read_content(int fd, struct content *content)
-{
-    return errno = -file_read_fd(fd, TRUSTSTORE_MIB << 20, &content->at, &content->len);
-}
-
-/* Returns false if it is there, and cannot be read. */
-static bool look_at(int directory, const char *name, struct entry *entry)
-{
-    char target[PATH_MAX] = "";
-
-    *entry = (struct entry){.directory = directory, .name = name};
-    if (statx(directory, name, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS, &entry->status) < 0)
-        return errno == ENOENT;
-    if (S_ISLNK(entry->status.stx_mode)) {
-        if (readlinkat(directory, name, target, sizeof(target) - 1) < 0)
-            return false;
-        entry->content = (struct content){xstrdup(target), strlen(target)};
-    }
-    entry->is_authoritys = fnmatch(AUTHORITY_FILES, name, FNM_CASEFOLD) == 0 ||
-                           fnmatch(AUTHORITY_FILES, target, FNM_CASEFOLD) == 0;
-    if (!S_ISREG(entry->status.stx_mode))
-        return true;
-    AUTO_FD int file = openat(directory, name, O_RDONLY | OPENING);
-
-    return file >= 0 && read_content(file, &entry->content) == 0;
-}
-
-static bool is_same_kind(const struct entry *a, const struct entry *b)
-{
-    return (a->status.stx_mode & S_IFMT) == (b->status.stx_mode & S_IFMT);
-}
-
-static bool is_alike(const struct entry *real, const struct entry *copy)
-{
-    AUTO(content_free) struct content with = {0};
-    AUTO(content_free) struct content without = {0};
-
-    if (!is_same_kind(real, copy) || !real->content.at)
-        return is_same_kind(real, copy);
-    return content_equals(&real->content, &copy->content) ||
-           (S_ISREG(real->status.stx_mode) &&
-            ((formats_add(&real->content, &with) && content_equals(&with, &copy->content)) ||
-             (formats_remove(&copy->content, &without) &&
-              content_equals(&without, &real->content))));
-}
-
-static bool give_owner(int directory, const char *name, const struct statx *like)
-{
-    return fchownat(directory, name, like->stx_uid, like->stx_gid, AT_SYMLINK_NOFOLLOW) == 0 &&
-           (S_ISLNK(like->stx_mode) ||
-            fchmodat(directory, name, like->stx_mode & (S_ISDIR(like->stx_mode) ? 07777 : 0777),
-                     0) == 0);
-}
-
-/* Whole or not at all, since a client or a commit may read it at any time. */
-static bool put(const struct entry *from, const struct content *content, const struct entry *to)
-{
-    const struct statx_timestamp *time = &from->status.stx_mtime;
-    struct timespec times[] = {{0, UTIME_OMIT}, {time->tv_sec, time->tv_nsec}};
-    bool is_link = S_ISLNK(from->status.stx_mode);
-
-    unlinkat(to->directory, DRAFT, 0);
-    AUTO_FD int file =
-        is_link ? -1 : openat(to->directory, DRAFT, O_WRONLY | O_CREAT | O_EXCL | OPENING, 0600);
-    bool is_put =
-        (is_link ? symlinkat(content->at, to->directory, DRAFT) == 0
-                 : file >= 0 && !(errno = -file_write_fd(file, content->at, content->len))) &&
-        give_owner(to->directory, DRAFT, &from->status) &&
-        utimensat(to->directory, DRAFT, times, AT_SYMLINK_NOFOLLOW) == 0 &&
-        renameat(to->directory, DRAFT, to->directory, to->name) == 0;
-    int error = errno;
-
-    if (!is_put)
-        unlinkat(to->directory, DRAFT, 0);
-    errno = error;
-    return is_put;
-}
-
-/* A lease makes others wait meanwhile, and is refused while a tool is still writing the file. */
-static void add_authority(int directory, const char *name, struct mirroring *mirroring)
-{
-    AUTO(entry_free) struct entry seen = {0};
-    AUTO(content_free) struct content now = {0};
-    AUTO(content_free) struct content with = {0};
-
-    if (!look_at(directory, name, &seen) || !S_ISREG(seen.status.stx_mode) ||
-        !formats_add(&seen.content, &with))
-        return;
-    AUTO_FD int file = openat(directory, name, O_RDWR | OPENING);
-    bool is_alone = file >= 0 && (fcntl(file, F_SETLEASE, F_WRLCK) == 0 || errno != EAGAIN);
-
-    if (!is_alone || read_content(file, &now) || !content_equals(&now, &seen.content))
-        mirroring->must_repeat = true;
-    else
-        note(mirroring, pwrite(file, with.at, with.len, 0) != (ssize_t)with.len ||
-                            ftruncate(file, (off_t)with.len) < 0);
-}
-
-static void list(int directory, int watch, struct texts *names, struct mirroring *mirroring)
-{
-    int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *stream = fd < 0 ? NULL : must(fdopendir(fd));
-
-    note(mirroring, !stream || fchdir(fd) < 0 || inotify_add_watch(watch, ".", CHANGES) < 0);
-    for (const struct dirent *entry; stream && (entry = readdir(stream));) {
-        if (names->count == (size_t)2 * TRUSTSTORE_FILES)
-            mirroring->error = ENOSPC;
-        else if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            ARRAY_ADD(names, xstrdup(entry->d_name));
-    }
-    if (stream)
-        closedir(stream);
-}
-
-/* NOLINTBEGIN(misc-no-recursion): DEPTH_MAX bounds it */
-static void mirror_directory(int real, int copy, int depth, struct mirroring *mirroring);
-
-static void descend(const struct entry *real, const struct entry *copy, int depth,
-                    struct mirroring *mirroring)
-{
-    AUTO_FD int below_real = openat(real->directory, real->name, O_PATH | O_DIRECTORY | OPENING);
-    AUTO_FD int below_copy = openat(copy->directory, copy->name, O_PATH | O_DIRECTORY | OPENING);
-
-    if (depth == DEPTH_MAX)
-        mirroring->error = ELOOP;
-    else
-        mirror_directory(below_real, below_copy, depth + 1, mirroring);
-}
-
-static void make_alike(struct entry *real, struct entry *copy, int depth,
-                       struct mirroring *mirroring)
-{
-    const struct entry *from = mirroring->is_outward ? copy : real,
-                       *to = mirroring->is_outward ? real : copy;
-    const struct statx *wanted = &from->status, *had = &to->status;
-    AUTO(content_free) struct content stripped = {0};
-
-    if (had->stx_mode && !is_same_kind(from, to) && (wanted->stx_mode || !mirroring->only_adds)) {
-        if (S_ISDIR(had->stx_mode))
-            descend(real, copy, depth, mirroring); /* which empties it */
-        unlinkat(to->directory, to->name, S_ISDIR(had->stx_mode) ? AT_REMOVEDIR : 0);
-    }
-    bool has_other_owner = wanted->stx_mode != had->stx_mode || wanted->stx_uid != had->stx_uid ||
-                           wanted->stx_gid != had->stx_gid;
-
-    if (S_ISDIR(wanted->stx_mode)) {
-        if (has_other_owner)
-            note(mirroring, (mkdirat(to->directory, to->name, 0700) < 0 && errno != EEXIST) ||
-                                !give_owner(to->directory, to->name, wanted));
-        descend(real, copy, depth, mirroring);
-    } else if (from->content.at && (has_other_owner || !is_alike(real, copy))) {
-        bool strips = mirroring->is_outward && S_ISREG(wanted->stx_mode);
-
-        if (!strips || formats_remove(&from->content, &stripped))
-            note(mirroring, !put(from, strips ? &stripped : &from->content, to));
-    }
-}
-
-static int compare(const void *a, const void *b)
+static int compare_names(const void *a, const void *b)
 {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* Either may be negative, for one that is not there. */
-static void mirror_directory(int real, int copy, int depth, struct mirroring *mirroring)
+static struct record recall(const struct mirror *mirror, const char *path)
 {
+    struct record none = {.path = entry_sum_of(0, path, strlen(path))};
+    const struct record *found = mirror->records.count == 0
+                                     ? NULL
+                                     : bsearch(&none, mirror->records.at, mirror->records.count,
+                                               sizeof(none), compare_records);
+
+    return found ? *found : none;
+}
+
+static void watch(const struct walk *walk, int directory, const char *name)
+{
+    walk->pass->has_failed |=
+        fchdir(directory) < 0 || inotify_add_watch(walk->pass->watch, name, CHANGES) < 0;
+}
+
+/* Returns false unless it has them all. */
+static bool list(const struct walk *walk, int directory, struct texts *names)
+{
+    int fd = directory < 0 ? -1 : openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    size_t most = names->count + TRUSTSTORE_FILES_MAX;
+
+    if (fd < 0)
+        return directory < 0;
+    DIR *stream = must(fdopendir(fd));
+
+    watch(walk, fd, ".");
+    for (const struct dirent *entry; names->count <= most && (entry = readdir(stream));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            ARRAY_ADD(names, xstrdup(entry->d_name));
+    closedir(stream);
+    return names->count <= most;
+}
+
+/* A sparse file or a hard link takes no room in the copy, and would in the real one. */
+static bool carry_out(struct walk *walk, struct pair *pair)
+{
+    AUTO(content_free) struct content stripped = {0};
+    const struct content *content =
+        S_ISREG(pair->copy.status.stx_mode) ? &stripped : &pair->copy.content;
+    size_t had = pair->real.content.len;
+
+    if (content == &stripped && !formats_remove(&pair->copy.content, &stripped))
+        return false;
+    size_t added = content->len > had ? content->len - had : 0;
+    uint64_t sum = entry_sum(&pair->copy, content);
+
+    if (sum != entry_sum(&pair->real, &pair->real.content) &&
+        ((added > 0 && walk->before->bytes + walk->added + added > walk->pass->room) ||
+         !entry_put(&pair->copy, content, &pair->real)))
+        return false;
+    walk->added += added;
+    walk->after.bytes += content->len - had;
+    pair->record.real = sum;
+    pair->record.copy = entry_sum(&pair->copy, &pair->copy.content);
+    return true;
+}
+
+static bool carry_in(const struct walk *walk, struct pair *pair)
+{
+    AUTO(content_free) struct content with = {0};
+    bool gains = S_ISREG(pair->real.status.stx_mode) && formats_is_bundle(pair->real.name) &&
+                 formats_add(&pair->real.content, &with);
+    const struct content *content = gains ? &with : &pair->real.content;
+
+    if (walk->after.bytes > walk->pass->room || !entry_put(&pair->real, content, &pair->copy))
+        return false;
+    pair->record.real = entry_sum(&pair->real, &pair->real.content);
+    pair->record.copy = entry_sum(&pair->real, content);
+    return true;
+}
+
+/* For a bundle that the sandbox has made anew. */
+static void give_back_authority(const struct walk *walk, struct pair *pair)
+{
+    AUTO(content_free) struct content with = {0};
+    struct entry *copy = &pair->copy;
+
+    if (!S_ISREG(copy->status.stx_mode) || !formats_is_bundle(copy->name) ||
+        !formats_add(&copy->content, &with))
+        return;
+    if (!entry_rewrite(copy, &with))
+        walk->pass->must_repeat = true;
+    else if (pair->record.copy == entry_sum(copy, &copy->content))
+        pair->record.copy = entry_sum(copy, &with);
+}
+
+/* What is mounted there is mounted on the copy again, by root. It is never written from here. */
+static void make_place(const struct walk *walk, struct pair *pair)
+{
+    if (pair->record.real)
+        return;
+    pair->record.real = 1;
+    if (!S_ISDIR(pair->real.status.stx_mode))
+        pair->real.status.stx_mode = S_IFREG;
+    walk->pass->has_failed |= !entry_put(&pair->real, &(struct content){"", 0}, &pair->copy);
+    text_append(&walk->pass->mounts, pair->path + 1);
+    text_append(&walk->pass->mounts, "\n");
+}
+
+/* NOLINTBEGIN(misc-no-recursion): DEPTH_MAX bounds it */
+static void descend(struct walk *walk, const struct pair *above);
+
+/* Where both have changed, the sandbox has its way. */
+static void reconcile(struct walk *walk, struct pair *pair)
+{
+    bool has_copy_changed = entry_sum(&pair->copy, &pair->copy.content) != pair->record.copy;
+    bool has_real_changed = entry_sum(&pair->real, &pair->real.content) != pair->record.real;
+    bool goes_out = has_copy_changed && walk->before->is_writable && !pair->real.is_mount;
+    const struct entry *from = goes_out ? &pair->copy : &pair->real;
+    bool has_directory = S_ISDIR(pair->real.status.stx_mode) || S_ISDIR(pair->copy.status.stx_mode);
+
+    /* A directory is emptied before it goes, and filled after it has come. */
+    if (has_directory && !S_ISDIR(from->status.stx_mode))
+        descend(walk, pair);
+    if (goes_out || has_real_changed)
+        walk->pass->has_failed |= !(goes_out ? carry_out(walk, pair) : carry_in(walk, pair));
+    if (S_ISDIR(from->status.stx_mode))
+        descend(walk, pair);
+    if (goes_out || !has_real_changed)
+        give_back_authority(walk, pair);
+}
+
+static void visit(struct walk *walk, struct pair *pair)
+{
+    const char *name = pair->real.name;
+
+    pair->record = recall(walk->before, pair->path);
+    if (walk->after.records.count >= (size_t)2 * TRUSTSTORE_FILES_MAX) {
+        walk->pass->has_failed = true;
+        return;
+    }
+    if (!entry_read(&pair->real) || !entry_read(&pair->copy)) {
+        walk->pass->has_failed = true;
+    } else if (pair->real.is_mount && !(pair->real.content.at && formats_is_bundle(name))) {
+        make_place(walk, pair);
+    } else if (!authority_owns(name) &&
+               !(S_ISLNK(pair->copy.status.stx_mode) && authority_owns(pair->copy.content.at))) {
+        if (pair->real.is_mount) /* its directory is not told of its changes */
+            watch(walk, pair->real.directory, name);
+        walk->after.bytes += pair->real.content.len;
+        reconcile(walk, pair);
+    }
+    ARRAY_ADD(&walk->after.records, pair->record);
+    entry_free(&pair->real);
+    entry_free(&pair->copy);
+}
+
+static void descend(struct walk *walk, const struct pair *above)
+{
+    int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    AUTO_FD int real = openat(above->real.directory, above->real.name, flags);
+    AUTO_FD int copy = openat(above->copy.directory, above->copy.name, flags);
     AUTO(texts_free) struct texts names = {0};
 
-    if (real >= 0)
-        list(real, mirroring->real_watch, &names, mirroring);
-    if (copy >= 0)
-        list(copy, mirroring->copy_watch, &names, mirroring);
+    walk->pass->has_failed |=
+        above->depth == DEPTH_MAX || !list(walk, real, &names) || !list(walk, copy, &names);
     if (names.count > 0)
-        qsort(names.at, names.count, sizeof(*names.at), compare);
+        qsort(names.at, names.count, sizeof(*names.at), compare_names);
     for (size_t i = 0; i < names.count; i++) {
-        AUTO(entry_free) struct entry in_real = {.directory = -1, .name = names.at[i]};
-        AUTO(entry_free) struct entry in_copy = {.directory = -1, .name = names.at[i]};
+        AUTO_FREE char *path = xasprintf("%s/%s", above->path, names.at[i]);
 
-        if (i > 0 && strcmp(names.at[i], names.at[i - 1]) == 0)
-            continue;
-        bool is_read = (real < 0 || look_at(real, names.at[i], &in_real)) &&
-                       (copy < 0 || look_at(copy, names.at[i], &in_copy));
-        /* What the operator has mounted there is not the sandbox's to replace. */
-        bool is_mounted =
-            mirroring->is_outward && (in_real.status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
-
-        note(mirroring, !is_read);
-        if (is_read && !is_mounted && !in_copy.is_authoritys && !in_real.is_authoritys)
-            make_alike(&in_real, &in_copy, depth, mirroring);
-        if (copy >= 0 && formats_is_bundle(names.at[i]))
-            add_authority(copy, names.at[i], mirroring);
+        if (i == 0 || strcmp(names.at[i], names.at[i - 1]) != 0)
+            visit(walk, &(struct pair){.real = {.directory = real, .name = names.at[i]},
+                                       .copy = {.directory = copy, .name = names.at[i]},
+                                       .path = path,
+                                       .depth = above->depth + 1});
     }
 }
 /* NOLINTEND(misc-no-recursion) */
 
-void mirror(int real, int copy, struct mirroring *mirroring)
+void mirror_update(struct mirror *mirror, struct pass *pass)
 {
-    mirror_directory(real, copy, 0, mirroring);
+    struct walk walk = {
+        .before = mirror,
+        .pass = pass,
+        .after = {.real = mirror->real, .copy = mirror->copy, .is_writable = mirror->is_writable}};
+    struct pair top = {.real = {.directory = mirror->real, .name = "."},
+                       .copy = {.directory = mirror->copy, .name = "."},
+                       .path = ""};
+
+    visit(&walk, &top);
+    qsort(must(walk.after.records.at), walk.after.records.count, sizeof(struct record),
+          compare_records);
+    free(mirror->records.at);
+    *mirror = walk.after;
 }

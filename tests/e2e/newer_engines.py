@@ -6,7 +6,7 @@ Debian 12's crun cannot start without CAP_SYS_RESOURCE, and its Docker has one i
 from containers import CONFIG, assert_confined, confined
 from lab.engines import DOCKER_CONFIG, IMAGE
 from test_origins import check_an_images_variable
-from test_trust import check_a_mounted_store
+from test_trust import check_a_mounted_store, check_links_to_a_mounted_store
 
 
 def test_crun_confines_and_shows_why_it_did_not_start(podman, witness, upstream, tmp_path):
@@ -25,6 +25,7 @@ def test_under_crun_a_store_is_written_only_as_its_mount_allows(podman, origin, 
     """It makes a mount read-only after its hooks have run."""
     CONFIG.write_text(CONFIG.read_text() + "runtime = crun\n")
     check_a_mounted_store(podman, tmp_path)
+    check_links_to_a_mounted_store(podman, tmp_path)
 
 
 def test_with_containerds_image_store_an_images_variable_is_known_too(docker, witness):

@@ -168,15 +168,13 @@ def test_the_layers_are_those_of_an_unconfined_build(builder, ceiling):
 def test_a_step_that_installs_roots_gives_a_layer_without_the_brokers_authority(builder):
     def news():
         """A layer repeats each directory in which something was made, even if that is gone."""
-        return [[file for file in layer if file[0] not in ("etc", "usr", "usr/local",
-                                                           "usr/local/share")]
-                for layer in builder.layers()]
+        return [[file for file in layer if file[0] != "etc"] for layer in builder.layers()]
 
-    bundle = "cat /usr/local/share/ca-certificates/* >ca-certificates.crt"
+    bundle = "cat postern* a >ca-certificates.crt; true"
     lines = (f"FROM {system_image(builder.engine, 'slim')}", "RUN touch /other",
-             "RUN mkdir -p /etc/ssl/certs /usr/local/share/ca-certificates /usr/sbin && "
+             "RUN mkdir -p /etc/ssl/certs /usr/sbin && "
              "cd /etc/ssl/certs && touch /usr/sbin/update-ca-certificates && ln -s a b && "
-             f"echo root >/usr/local/share/ca-certificates/a.crt && {bundle} && "
+             f"echo root >a && {bundle} && "
              "grep -c BEGIN ca-certificates.crt | sed s/^/found=/")
     assert "found=0" in builder.build(*lines)[1]
     unconfined = news()

@@ -46,6 +46,7 @@ def test_in_a_container_beside_the_images_own_roots(docker, origin, java, kind, 
     (root / place).mkdir(parents=True)
     store = ("-keystore", root / place / "cacerts", "-storepass", "changeit")
     run("keytool", "-importcert", "-noprompt", "-file", certificate().authority, *store,
+        "-alias", "Lab [jdk]",
         "-storetype", kind, *WITHOUT_PASSWORD)
     settings = [f"-v{path}:{path}:ro" for path in (*Path("/etc").glob("java-*"), java[2])]
     inside = (f"-Djavax.net.ssl.trustStore=/{place}/cacerts",) * (kind != "JKS")
@@ -58,4 +59,5 @@ def test_in_a_container_beside_the_images_own_roots(docker, origin, java, kind, 
     docker("stop", "-t0", "agent")
     docker("cp", f"agent:/{place}/cacerts", store[1])
     listed = run("keytool", "-list", *store).stdout
-    assert listed.count("trustedCertEntry") == 2 and "postern" not in listed and events() == []
+    assert listed.count("trustedCertEntry") == 2 and "postern" not in listed
+    assert "lab [jdk]," in listed and events() == []

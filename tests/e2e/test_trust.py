@@ -1,8 +1,10 @@
 """Clients trust the broker through the system's own store, and no layer gets its authority."""
 
+import os
 import shutil
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,7 @@ from lab.origin import text
 from lab.product import events, postern, postern_json
 from lab.servers import certificate
 from lab.system import run, wait_for
-from systems import PROGRAMS, system_image
+from systems import PROGRAMS, system_image, system_root
 
 POLICY = f"{API}/+read"
 BROKERED = (*confined(POLICY), *PROGRAMS)
@@ -23,7 +25,8 @@ CURL = f"env -i /usr/bin/curl -sS {API}/curl"
 WGET = f"env -i /usr/bin/wget -qO- {API}/wget"
 APT = f"env -i /usr/lib/apt/apt-helper -qq download-file {API}/apt /tmp/apt && cat /tmp/apt"
 # What the package does, with one root of its own.
-INSTALL = "cp /lab.crt /usr/local/share/ca-certificates/new.crt && update-ca-certificates >&2"
+INSTALL = ("mkdir -p /usr/local/share/ca-certificates && cd /usr/local/share/ca-certificates && "
+           "cp /lab.crt new.crt && update-ca-certificates >&2")
 
 
 def helpers():
@@ -54,9 +57,9 @@ def test_clients_of_a_debian_image_need_no_variable(docker, origin, options):
 
 
 @pytest.mark.parametrize("layout, paths", [
-    ("alpine", "/etc/ssl/cert.pem /usr/local/share/ca-certificates/postern-sandbox.crt"),
+    ("alpine", "/etc/ssl/cert.pem"),
     ("fedora", "/etc/pki/tls/certs/ca-bundle.crt /etc/ssl/certs/ca-bundle.crt "
-     "/etc/pki/ca-trust/source/anchors/postern-sandbox.crt")])
+     "/etc/pki/ca-trust/source/anchors/postern-sandbox.crt /etc/pki/tls/certs/*.0")])
 def test_other_layouts_hold_it_beside_their_own_roots(docker, origin, layout, paths):
     script = (f"for file in {paths}; do env -i /usr/bin/curl -sS --capath /bin --cacert $file "
               f"{API}; done; cat {paths.split()[0]}")
@@ -80,8 +83,8 @@ def test_installing_roots_inside_works_and_a_commit_has_them_alone(engine, origi
     layout = "slim" if engine.client == ("docker",) else "debian"
     engine.start("agent", *BROKERED, f"-v{certificate().authority}:/lab.crt:ro",
                  image=system_image(engine, layout))
-    result = engine.shell("agent", f"{INSTALL} && {WGET} && {CURL} && echo '# own' >>{BUNDLE}")
-    assert result.stdout == "GET /wgetGET /curl", result
+    assert engine.shell("agent", f"{INSTALL} && echo '# own' >>{BUNDLE}").returncode == 0
+    wait_for(lambda: engine.shell("agent", WGET).stdout == "GET /wget", "the authority")
     ca, lab = postern_json("show", "agent")["ca"], certificate().authority.read_bytes()
 
     def committed():
@@ -125,6 +128,20 @@ def check_a_mounted_store(podman, tmp_path):
         assert sorted(path.name for path in tmp_path.rglob("*")) == [
             "ca-certificates.crt", "kept", *left]
     assert (tmp_path / "ca-certificates.crt").read_text() == certificate().authority.read_text()
+
+
+def check_links_to_a_mounted_store(podman, tmp_path):
+    """The image has a writable mount and a read-only one land in one place."""
+    root, anchors = system_root("debian", "hop"), "/usr/local/share/ca-certificates"
+    for link, target in (("data", "/etc/ssl/certs/hop"), ("cache", anchors),
+                         ("etc/ssl/certs/hop", anchors)):
+        (root / link).symlink_to(target)
+    for name in "cache", "data":
+        (tmp_path / name).mkdir()
+    podman.run(*BROKERED, f"-v{tmp_path}/cache:/cache", f"-v{tmp_path}/data:/data:ro",
+               podman.import_image("hop", root), "touch", "/data/new")
+    wait_for(lambda: not helpers(), "postern-truststore to end")
+    assert not list((tmp_path / "data").iterdir())
 
 
 def test_a_mounted_store_gains_it_and_is_written_only_as_its_mount_allows(podman, origin, tmp_path):
@@ -185,3 +202,38 @@ def test_a_client_that_rejects_the_certificate_gets_a_row(agent, origin, client)
     assert (row["verdict"], row["reason"], row["name"]) == ("fail", "client-distrust",
                                                             "api.lab.test")
     assert "ca.pem" in postern("log").stdout and origin.asked() == ["GET /"]
+
+
+def test_an_idle_sandbox_never_writes_to_a_store_that_the_host_changes(docker, origin, tmp_path):
+    def seen():
+        return docker.shell("agent", "cd /etc/ssl/certs; cat own/* [0-9]").stdout
+
+    (store := tmp_path / "store").mkdir()
+    (own := tmp_path / "own").mkdir()
+    os.mkfifo(store / "pipe")
+    docker.start("agent", *BROKERED, f"-v{store}:/etc/ssl/certs", f"-v{own}:/etc/ssl/certs/own",
+                 image=system_image(docker, "debian"))
+    for turn in range(300):
+        (store / "new").write_text(f"{turn} ")
+        (store / "new").rename(store / str(turn % 7))
+        (store / str((turn + 3) % 7)).unlink(missing_ok=True)
+        time.sleep(turn % 5 / 2000)
+    docker.shell("agent", "echo -n 'mounted ' >/etc/ssl/certs/own/file")
+    wait_for(lambda: seen() == "mounted 296 297 298 299 ", "the host's changes")
+    (store / "huge").write_bytes(bytes(17 << 20))
+    docker("stop", "-t0", "agent")
+    assert sorted(path.name for path in store.iterdir()) == [*"2345", "huge", "own", "pipe"]
+    assert (own / "file").exists()
+    docker("start", "agent")
+    assert docker.shell("agent", "ls /etc/ssl/certs/huge").returncode == 0, "it is left as it is"
+
+
+def test_whatever_it_does_to_its_store_it_starts_again(docker, origin):
+    docker.start("agent", *BROKERED, image=system_image(docker, "debian"))
+    docker.shell("agent", "cd /etc/ssl/certs; cp $POSTERN_INFO/ca.pem mine.pem; openssl rehash .; "
+                 "truncate -s 10M a; ln a b; ln a c; chown 1000 .; mkdir -p d/e; touch d/e/f")
+    docker("restart", "-t0", "agent")
+    said = docker.shell("agent", f"cd /etc/ssl/certs; stat -c%u .; ls [abc] d/e; rm -r d; {WGET}")
+    assert said.stdout.split() == ["1000", "a", "d/e:", "f", "GET", "/wget"]
+    docker("stop", "-t0", "agent")
+    assert "certs/d" not in docker("diff", "agent").stdout
