@@ -47,12 +47,18 @@ static bool ends_with(struct segment segment, const char *end, size_t len)
     return segment.len >= len && strncasecmp(segment.at + segment.len - len, end, len) == 0;
 }
 
-/* Java's servers drop what follows a semicolon. */
+/* Java's servers drop what follows a semicolon. A proxy that decodes may make a query of the rest.
+ */
 static struct segment without_parameters(struct segment segment)
 {
-    const char *semicolon = memchr(segment.at, ';', segment.len);
+    size_t len = 0;
 
-    return (struct segment){segment.at, semicolon ? (size_t)(semicolon - segment.at) : segment.len};
+    while (
+        len < segment.len && segment.at[len] != ';' &&
+        !(len > 0 && segment.at[len] == '%' &&
+          (strncmp(segment.at + len, "%3F", 3) == 0 || strncmp(segment.at + len, "%23", 3) == 0)))
+        len++;
+    return (struct segment){segment.at, len};
 }
 
 /* Windows's drop dots and spaces from the end. */
@@ -83,7 +89,9 @@ static const char *check_byte(int byte, const char *next, const char *end)
 {
     if (byte == '\\')
         return "a backslash";
-    if (byte < ' ' || byte == 0x7f || byte == 0xc0 || byte == 0xc1)
+    if (byte < ' ' || byte == 0x7f || byte == 0xc0 || byte == 0xc1 ||
+        (byte == 0xe0 && next < end &&
+         ((*next == '%' ? decode_at(next, end) : *next) & 0xfe) == 0x80))
         return "a control character, or overlong UTF-8";
     /* %2541, and %25%34%31 as well. */
     for (int digits = 0; byte == '%' && next < end; digits++) {

@@ -57,6 +57,41 @@ static void decode_slashes(char *path)
     decode(path, "/", "");
 }
 
+/* Jetty works a digit out from a character's bits, and so takes %2> for a dot. */
+static int loose_digit(char c)
+{
+    int digit = (c & 0x1f) + (c >> 6 & 3) * 0x19 - 0x10;
+
+    return c > ' ' && digit >= 0 && digit < 16 ? digit : -1;
+}
+
+static void mend_escapes(char *path)
+{
+    while ((path = strchr(path, '%')) && *++path)
+        if (hex_at(path, 2) < 0 && loose_digit(path[0]) >= 0 && loose_digit(path[1]) >= 0)
+            for (int i = 0; i < 2; i++)
+                path[i] = "0123456789ABCDEF"[loose_digit(path[i])];
+}
+
+/* Windows takes some hundreds of such characters for those of ASCII that they look like. */
+static bool has_wide_escape(const char *path)
+{
+    while ((path = strcasestr(path, "%u")))
+        if (hex_at(path += 2, 4) > 0xff)
+            return true;
+    return false;
+}
+
+static void drop_leading_blanks(char *path)
+{
+    char *to = path;
+
+    for (const char *start = path; *path; path++)
+        if (*path != ' ' || to == start || to[-1] != '/')
+            *to++ = *path;
+    *to = '\0';
+}
+
 static void turn_backslashes(char *path)
 {
     while ((path = strchr(path, '\\')))
@@ -68,7 +103,10 @@ static void decode_overlong(char *path)
     char *to = path;
 
     for (; *path; path++) {
-        bool is_overlong = (*path & 0xfe) == 0xc0 && path[1];
+        bool is_longer = (*path & 0xff) == 0xe0 && (path[1] & 0xfe) == 0x80;
+
+        path += is_longer;
+        bool is_overlong = (is_longer || (*path & 0xfe) == 0xc0) && path[1];
 
         *to = (char)(is_overlong ? ((*path & 1) << 6 | (path[1] & 0x3f)) ?: '\n' : *path);
         path += is_overlong;
@@ -175,16 +213,22 @@ static void resolve_dots(char *path)
 
 bool readings_list(const char *path, size_t len, struct texts *readings)
 {
-    static way *const ways[] = {
-        decode_all,       decode_all_but_slashes, decode_dots, decode_slashes, decode_overlong,
-        turn_backslashes, drop_controls,          stop_early,  merge_slashes,  drop_host,
-        drop_parameters,  drop_padding,           resolve_dots};
+    static way *const ways[] = {decode_all,         decode_all_but_slashes,
+                                decode_dots,        decode_slashes,
+                                decode_overlong,    turn_backslashes,
+                                drop_controls,      stop_early,
+                                merge_slashes,      drop_host,
+                                drop_parameters,    drop_padding,
+                                resolve_dots,       mend_escapes,
+                                drop_leading_blanks};
 
     ARRAY_ADD(readings, must(strndup(path, len)));
     for (size_t i = 0; i < readings->count * COUNT(ways); i++) {
         AUTO_FREE char *reading = xstrdup(readings->at[i / COUNT(ways)]);
 
         ways[i % COUNT(ways)](reading);
+        if (has_wide_escape(reading))
+            return false;
         if (texts_has(readings, reading))
             continue;
         if (!reading[0] || readings->count == READINGS_MAX)

@@ -10,6 +10,6 @@
 
 /*
  * Fills `readings` with paths as they could be sent, the first of which is `path` itself. False if
- * there are too many, or if one leads above the root, where a proxy may have put anything.
+ * they cannot all be listed, or if one leads above the root, where a proxy may have put anything.
  */
 bool readings_list(const char *path, size_t len, struct texts *readings);
