@@ -5,6 +5,7 @@
 
 /* No certificate, but it has the name where the program looks for it. */
 #define ENCODED "MABQb3N0ZXJuIHNhbmRib3ggMDEyMzQ1Njc4OWFiY2RlZg=="
+#define DECODED "0\0Postern sandbox 0123456789abcdef"
 #define AUTHORITY "-----BEGIN CERTIFICATE-----\n" ENCODED "\n-----END CERTIFICATE-----\n"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -24,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!formats_add(&file, &with))
         return 0;
     assert(!formats_add(&with, &twice) && formats_remove(&with, &again));
-    assert(!memmem(again.at, again.len, "Postern sandbox 0123456789abcdef", 32));
+    assert(!memmem(again.at, again.len, DECODED, sizeof(DECODED) - 1));
     assert(file.at[0] == 0x30 || content_equals(&again, &file));
     return 0;
 }
