@@ -105,11 +105,12 @@ struct conn {
     void (*on_gone)(struct conn *conn);
     LIST_HEAD(, side) sides;
     size_t side_count;
-    size_t placed;    /* of a client's sides: see broker/places.h */
-    bool is_server;   /* it goes to a server */
-    bool is_retired;  /* it takes no further exchange, though it may be open */
-    bool has_served;  /* an exchange before the present ones */
-    bool has_waiters; /* somebody waits for `out` to drain */
+    size_t queued;           /* bytes of heads that its handler has yet to write */
+    size_t awaiting, placed; /* of a client's sides: see broker/places.h */
+    bool is_server;          /* it goes to a server */
+    bool is_retired;         /* it takes no further exchange, though it may be open */
+    bool has_served;         /* an exchange before the present ones */
+    bool has_waiters;        /* somebody waits for `out` to drain */
 
     int fd;
     SSL *tls;
@@ -171,6 +172,8 @@ void conn_shut(struct conn *conn, bool is_ragged);
 void conn_finish(struct conn *conn);
 /* At once, with a reset, so that nobody takes a part for the whole. What is queued is not sent. */
 void conn_abort(struct conn *conn, int error);
+/* The same, after whatever the socket takes at once. */
+void conn_cut(struct conn *conn, int error);
 
 /* Reads from one that has something. Returns false if none has. */
 bool conns_read_next(void);

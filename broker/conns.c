@@ -100,6 +100,8 @@ static void time_out(struct conn *conn)
     conn->error = conn->error ?: ETIMEDOUT;
     if (conn->state == CONN_OPEN && LIST_EMPTY(&conn->sides))
         conn_finish(conn);
+    else if (conn_is_in_use(conn))
+        conn_abort(conn, ETIMEDOUT);
     else
         conn_advance(conn, CONN_CLOSES);
 }

@@ -287,7 +287,7 @@ void exchange_join(struct exchange *exchange, struct conn *server)
 
     link_to(side, server);
     queue_free(&side->pending);
-    side->is_sent = exchange->is_unseen = false;
+    side->is_sent = exchange->is_unseen = exchange->has_heard = false;
     side->sent_from = NOT_SENT;
     exchange->reset_code = 0;
 }
@@ -430,7 +430,7 @@ void exchanges_settle(void)
 static size_t weight_of(const struct side *side)
 {
     return side->head.size + side->trailers.size + side->pending.size +
-           (side->conn ? side->conn->out.size / side->conn->side_count : 0);
+           (side->conn ? (side->conn->out.size + side->conn->queued) / side->conn->side_count : 0);
 }
 
 bool exchanges_end_heaviest(void)

@@ -53,6 +53,7 @@ struct exchange {
     struct screen *screen; /* for its reply; or NULL */
     bool is_answered;      /* by the broker itself */
     bool is_cancelled;
+    bool has_heard; /* some of a reply, from its present server */
     /* How its server's side has left. */
     bool is_unseen;      /* the server is known not to have acted on it */
     bool was_idle;       /* see failure_may_be_idleness() */

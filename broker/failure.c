@@ -5,9 +5,10 @@ bool failure_is_kernels(const struct conn *server)
     return server->error == EPERM || server->error == ECONNABORTED;
 }
 
-bool failure_may_be_idleness(const struct conn *server)
+bool failure_may_be_idleness(const struct exchange *exchange, const struct conn *server)
 {
-    return server->has_served && (server->error == ECONNRESET || server->error == EPIPE);
+    return server->has_served && !exchange->has_heard &&
+           (server->error == ECONNRESET || server->error == EPIPE);
 }
 
 static long verdict_on_certificate(const struct conn *server)
@@ -50,9 +51,12 @@ static void answer(struct exchange *exchange, const struct conn *server, enum ca
 void failure_tell(struct exchange *exchange, const struct conn *server, bool was_ready)
 {
     const struct client *client = exchange->client.conn->client;
-    bool can_answer = !client->is_relayed && !exchange->server.has_head;
+    bool can_answer = !client->is_relayed && !exchange->client.has_sent_head;
     enum cause cause = cause_of(server);
 
+    cause = exchange->has_heard && cause == CAUSE_CLOSED ? CAUSE_CUT : cause;
+    /* A head that waits for its body is dropped. Given nothing, a client would ask again. */
+    exchange->server.has_head &= !can_answer;
     if (server->error == ENOKEY) {
         client_report(client, REASON_WRONG_ADDRESS, CAUSE_NONE);
         if (can_answer)
@@ -70,10 +74,9 @@ void failure_tell(struct exchange *exchange, const struct conn *server, bool was
     }
     /* A tunnel's reset is its own protocol's business. */
     if (!was_ready || (!client->is_relayed && !exchange->server.head.upgrades))
-        client_report(client, REASON_SERVER_FAILED,
-                      exchange->server.has_head && cause == CAUSE_CLOSED ? CAUSE_CUT : cause);
+        client_report(client, REASON_SERVER_FAILED, cause);
     /* A client has its own way with these, and may try again. It sees what it would have seen. */
-    exchange->was_idle = can_answer && was_ready && failure_may_be_idleness(server);
+    exchange->was_idle = can_answer && was_ready && failure_may_be_idleness(exchange, server);
     bool is_for_client =
         was_ready && (exchange->was_idle || (client->speaks_http2 && exchange->reset_code) ||
                       (exchange->is_unseen && !exchange->has_whole_body));

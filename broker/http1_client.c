@@ -202,7 +202,9 @@ static void on_timeout(struct conn *conn)
 {
     const struct http1 *state = conn->context;
 
-    if (state->side && !state->side->has_head)
+    if (state->side && state->side->has_head)
+        client_report(conn->client, REASON_SERVER_FAILED, CAUSE_TIMED_OUT);
+    else if (state->side)
         client_report(conn->client, REASON_BROKER_LIMIT, CAUSE_SLOW);
 }
 
@@ -249,7 +251,7 @@ static void end_if_over(struct side *side)
 
     /* Otherwise it gets what has come, and its framing shows that this is not all. */
     if (is_lost && (side->exchange->is_cancelled || is_ended_by_closing(side))) {
-        conn_abort(conn, ECONNABORTED);
+        conn_cut(conn, ECONNABORTED);
         return;
     }
     if (!is_whole && !is_cut_off && !is_lost)

@@ -49,6 +49,7 @@ static void on_data(struct conn *conn, const char *data, size_t len)
         enum reply_event event =
             reply_read(conn->context, side->has_head ? &side->trailers : &side->head, &input);
 
+        side->exchange->has_heard = true;
         if (event == REPLY_IS_BAD || (event == REPLY_HAS_HEAD && is_unasked_upgrade(side))) {
             conn_abort(conn, EBADMSG);
         } else if (event == REPLY_HAS_HEAD) {
@@ -102,6 +103,9 @@ static void on_end(struct conn *conn)
         end_if_over(side);
     } else if (reply->step == REPLY_AT_REST) {
         side->is_ragged = conn->is_ragged;
+        /* A client of HTTP/1 is shown the same end, and judges it for itself. */
+        if (side->is_ragged && conn->client->speaks_http2)
+            client_report(conn->client, REASON_SERVER_FAILED, CAUSE_CUT);
         side_got_end(side);
     } else {
         conn_abort(conn, ECONNRESET);

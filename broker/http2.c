@@ -56,7 +56,10 @@ static void leave(struct side *side, bool was_unseen)
     if (!LIST_EMPTY(&conn->sides) || !conn_is_in_use(conn))
         return;
     conn_allow_seconds(conn, IDLE_SECONDS);
-    if (!conn->is_server && client_must_make_way(conn->client))
+    /* nghttp2 keeps the heads of streams that were reset, for as long as the peer does not read. */
+    if (!side->is_sent && conn->queued > HEAD_BYTES_MAX && conn_is_congested(conn))
+        conn_abort(conn, ECONNABORTED);
+    else if (!conn->is_server && client_must_make_way(conn->client))
         say_goodbye(conn);
 }
 
@@ -114,8 +117,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     struct side *side = side_of(session, frame->hd.stream_id);
     struct head *head = !side ? NULL : side->has_head ? &side->trailers : &side->head;
 
-    if (head)
-        head->is_reply = conn->is_server;
+    if (head && conn->is_server)
+        head->is_reply = side->exchange->has_heard = true;
     if (!head || (name[0] == ':' ? take_pseudo_field(head, (const char *)name, value, value_len)
                                  : head_add(head, name, name_len, value, value_len)))
         return 0;
@@ -289,6 +292,8 @@ static void on_flush(struct conn *conn)
     while (!conn_is_closed(conn) && !conn_is_congested(conn) &&
            (len = nghttp2_session_mem_send(session, &data)) > 0)
         conn_write(conn, data, (size_t)len);
+    if (nghttp2_session_get_outbound_queue_size(session) == 0)
+        conn->queued = 0;
     if (len < 0)
         conn_abort(conn, EBADMSG);
     else if (!nghttp2_session_want_read(session) && !nghttp2_session_want_write(session))
@@ -395,6 +400,7 @@ static void send_head(struct side *side)
             nghttp2_submit_headers(session_of(conn), 0, side->stream, NULL, pairs, count, NULL);
     if (conn->is_server)
         conn_allow_seconds(conn, 0);
+    conn->queued += head->len;
     if (result < 0)
         conn_abort(conn, EBADMSG);
     conn_touch(conn);
@@ -458,7 +464,7 @@ static void end_if_over(struct side *side)
         return;
     if (!side->conn->is_server)
         end_clients_side(side);
-    else if (side_is_abandoned(side) || !side->peer->conn)
+    else if (side_is_abandoned(side))
         reset(side, NGHTTP2_CANCEL);
 }
 

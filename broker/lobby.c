@@ -7,13 +7,14 @@
 #define ACCEPTS_AT_ONCE 16
 /* A note that nobody took must not let a stranger in, who later has the same port. */
 #define WAITING_SECONDS_MAX 600
+#define PATIENT_SECONDS 15 /* with nobody accepted, before the log says so */
 
 static struct listener {
     struct event *event; /* it is not watched while it has arrivals */
     bool has_arrivals;
 } listeners[BROKER_LISTENERS];
 static size_t listener_count;
-static uint64_t crowded_until_s, resting_until_s;
+static uint64_t crowded_until_s, resting_until_s, patient_until_s;
 
 static void on_arrival(int fd UNUSED, short what UNUSED, void *listener)
 {
@@ -64,6 +65,17 @@ static bool accept_one(int listener)
     return true;
 }
 
+static void note_crowd(void)
+{
+    crowded_until_s = broker.now_s + 2;
+    if (patient_until_s > broker.now_s)
+        return;
+    if (patient_until_s)
+        broker_report(&(struct log_event){
+            .verdict = EVENT_FAIL, .reason = REASON_BROKER_LIMIT, .cause = CAUSE_FULL});
+    patient_until_s = broker.now_s + PATIENT_SECONDS;
+}
+
 /* The two take turns at going first, or one family could keep the other waiting for good. */
 void lobby_admit(void)
 {
@@ -75,12 +87,13 @@ void lobby_admit(void)
         if (!listener->has_arrivals)
             continue;
         if (!has_room()) {
-            crowded_until_s = broker.now_s + 2;
+            note_crowd();
             continue;
         }
         for (int accepted = 0; accepted < ACCEPTS_AT_ONCE && has_room(); accepted++)
             if (!accept_one(event_get_fd(listener->event)))
                 break;
+        patient_until_s = 0;
         listener->has_arrivals = false;
         event_add(listener->event, NULL);
         next = first + i + 1;

@@ -12,12 +12,12 @@ static void on_answer(int result, char type, int count, int ttl UNUSED, void *fo
 {
     struct lookup *lookup = arg;
 
-    for (int i = 0; result == DNS_ERR_NONE && i < count && i < LOOKUP_ADDRESSES_MAX; i++)
+    for (int i = 0; result == DNS_ERR_NONE && i < count && i < LOOKUP_ADDRESSES_MAX / 2; i++)
         if (type == DNS_IPv4_A)
             lookup->found[lookup->count++] = addr_from_v4(((const __be32 *)found)[i]);
         else
             memcpy(&lookup->found[lookup->count++], (const struct in6_addr *)found + i, 16);
-    if (result == DNS_ERR_NODATA && type == DNS_IPv4_A &&
+    if ((result == DNS_ERR_NONE || result == DNS_ERR_NODATA) && type == DNS_IPv4_A &&
         evdns_base_resolve_ipv6(lookup->dns, lookup->name, DNS_QUERY_NO_SEARCH, on_answer, lookup))
         return;
     lookup_stop(lookup);

@@ -3,12 +3,12 @@
 
 #include "broker/broker.h"
 
-#define LOOKUP_ADDRESSES_MAX 8
+#define LOOKUP_ADDRESSES_MAX 12
 
 struct lookup {
     struct evdns_base *dns; /* while it is under way */
     char name[NAME_LEN_MAX + 1];
-    struct addr found[LOOKUP_ADDRESSES_MAX]; /* of IPv4; or else of IPv6 */
+    struct addr found[LOOKUP_ADDRESSES_MAX]; /* those of IPv4 first */
     size_t count;
     void (*on_done)(void *context);
     void *context;

@@ -15,11 +15,11 @@ static void settle(void)
 /* Only huge heads, or replies that grow as they are searched, can fill the memory so. */
 static void keep_within_memory(void)
 {
-    for (bool is_exact = false; budget_measure(is_exact) == PRESSURE_EXCESS; is_exact = true) {
-        if (!exchanges_end_heaviest())
-            return;
-        settle();
-    }
+    if (budget_measure(false) != PRESSURE_EXCESS)
+        return;
+    do
+        settle(); /* what has ended may be all the excess */
+    while (budget_measure(true) == PRESSURE_EXCESS && exchanges_end_heaviest());
 }
 
 void loop_work(void)

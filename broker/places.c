@@ -20,11 +20,14 @@ static void give_place(struct exchange *exchange)
 
 bool places_take(struct exchange *exchange)
 {
-    if (exchange->client.conn->placed == 0 || (TAILQ_EMPTY(&waiting) && has_room(exchange))) {
+    struct conn *conn = exchange->client.conn;
+
+    if (conn->placed + conn->awaiting == 0 || (TAILQ_EMPTY(&waiting) && has_room(exchange))) {
         give_place(exchange);
         return true;
     }
     exchange->place = PLACE_AWAITED;
+    conn->awaiting++;
     TAILQ_INSERT_TAIL(&waiting, exchange, of_waiting);
     return false;
 }
@@ -36,6 +39,7 @@ struct exchange *places_next(void)
     if (!first || !has_room(first))
         return NULL;
     TAILQ_REMOVE(&waiting, first, of_waiting);
+    first->client.conn->awaiting--;
     give_place(first);
     return first;
 }
@@ -60,9 +64,10 @@ void places_leave(struct exchange *exchange)
 
     if (exchange->place == PLACE_AWAITED)
         TAILQ_REMOVE(&waiting, exchange, of_waiting);
+    conn->awaiting -= exchange->place == PLACE_AWAITED;
     taken -= exchange->place == PLACE_TAKEN;
     conn->placed -= exchange->place == PLACE_TAKEN;
     exchange->place = PLACE_NOT_ASKED;
-    if (conn->placed == 0 && !conn_is_closed(conn))
+    if (conn->placed == 0 && conn->awaiting > 0 && !conn_is_closed(conn))
         move_oldest_to_front(conn);
 }

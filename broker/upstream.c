@@ -189,7 +189,7 @@ static bool may_repeat(struct exchange *exchange, struct client *client, const s
         return dials_otherwise(client, server);
     return !client->is_relayed && !failure_is_kernels(server) &&
            (exchange->is_unseen ||
-            (failure_may_be_idleness(server) && is_safe(exchange_method(exchange))));
+            (failure_may_be_idleness(exchange, server) && is_safe(exchange_method(exchange))));
 }
 
 void upstream_on_lost(struct exchange *exchange, struct conn *server)

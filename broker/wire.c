@@ -112,6 +112,13 @@ void conn_finish(struct conn *conn)
     conn_advance(conn, CONN_FINISHES);
 }
 
+void conn_cut(struct conn *conn, int error)
+{
+    wire_seal();
+    wire_send();
+    conn_abort(conn, error);
+}
+
 /* A server that has stopped reading may still have said why. */
 static void after_failed_send(struct conn *conn)
 {

@@ -19,6 +19,7 @@ static const struct {
     [CAUSE_RESETS] = {"resets", "the client cancelled too many requests in a second"},
     [CAUSE_STREAMS] = {"streams", "the client opened more streams than the broker had offered"},
     [CAUSE_MEMORY] = {"memory", "the broker's memory was full, and this request held the most"},
+    [CAUSE_FULL] = {"full", "the broker has had no room for some time, and new connections wait"},
     [CAUSE_WAITED] = {"waited", "the connection waited too long for the broker to have room"},
     [CAUSE_DIED] = {"died", "the broker was killed or has crashed, which ended its connections"},
 };

@@ -18,6 +18,7 @@ enum cause {
     CAUSE_RESETS,
     CAUSE_STREAMS,
     CAUSE_MEMORY,
+    CAUSE_FULL,
     CAUSE_WAITED,
     CAUSE_DIED,
     CAUSE_COUNT,

@@ -11,7 +11,7 @@ import h2.connection
 import h2.events
 import pytest
 
-from brokered import API, INSPECTED, VERSIONS, read_all
+from brokered import API, INSPECTED, VERSIONS, add_secret, lent, read_all
 from lab import addresses as at, distant, nginx
 from lab.origin import Origin, text
 from lab.product import broker_pids, end_process, events, postern
@@ -143,7 +143,7 @@ def test_a_connection_outlives_the_grant_of_its_address(daemon, agent, origin, u
 
 
 @contextlib.contextmanager
-def choosy(internet, on_request):
+def choosy(internet, on_request, heard=None):
     """On 9443, a server of both versions. `on_request` acts for HTTP/2, and HTTP/1.1 gets 200."""
     def serve(connection):
         with context.wrap_socket(connection, server_side=True) as sock:
@@ -155,7 +155,9 @@ def choosy(internet, on_request):
             session.initiate_connection()
             while data := sock.recv(1 << 16):
                 for event in session.receive_data(data):
-                    if isinstance(event, h2.events.StreamEnded):
+                    if heard is not None:
+                        heard.append(event)
+                    if isinstance(event, h2.events.RequestReceived):
                         on_request(session, event.stream_id)
                 sock.sendall(session.data_to_send())
 
@@ -189,6 +191,60 @@ def test_early_hints_reach_only_a_client_that_would_get_them_directly(agent, int
     with choosy(internet, hint) as url:
         assert box.box.call(by_python) == 200
         assert "HTTP/2 103" in box.curl("-i", "--http2", url).stdout
+
+
+@pytest.mark.parametrize("reply", [
+    b"HTTP/1.1 201 Created\r\nContent-Type: app",
+    b"HTTP/1.1 201 Created\r\nContent-Type: text/plain\r\nContent-Length: 100\r\n\r\npart"])
+def test_a_post_that_was_answered_in_part_is_not_sent_again(origin, internet, reply):
+    def serve(connection):
+        with context.wrap_socket(connection, server_side=True) as sock:
+            while (method := sock.recv(1 << 16)[:4]) == b"GET ":
+                sock.sendall(b"HTTP/1.1 204 No\r\n\r\n")
+            heard.append(method)
+            sock.sendall(reply)
+
+    heard, context = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate().chain, certificate().key)
+    add_secret("key", "api.lab.test:9443")
+    ask = f'--http1.1 -so/dev/null -w%{{http_code}} -H "Authorization: $K" {API}:9443'
+    with contextlib.closing(Server(internet.netns)) as server:
+        server.serve_tcp("::", 9443, serve)
+        assert lent(f"curl {ask} --next -XPOST {ask}") == "204502"
+    assert heard == [b"POST"] and causes() == [("server-failed", "cut")]
+
+
+def test_an_upload_goes_on_to_its_end_after_an_early_answer(agent, internet):
+    def answer_first(session, stream):
+        session.send_headers(stream, [(":status", "202")], True)
+
+    def upload():
+        session = h2.connection.H2Connection()
+        session.initiate_connection()
+        session.send_headers(1, [(":method", "PUT"), (":scheme", "https"), (":path", "/"),
+                                 (":authority", "api.lab.test")])
+        sock = box.secure(port=9443, protocol="h2")
+        sock.sendall(session.data_to_send())
+        while not any(isinstance(event, h2.events.StreamEnded)
+                      for event in session.receive_data(sock.recv(1 << 16))):
+            pass
+        session.send_data(1, b"last", True)
+        sock.sendall(session.data_to_send())
+        return sock
+
+    box, heard = agent(INSPECTED), []
+    with choosy(internet, answer_first, heard):
+        box.box.process().keep(upload)
+        wait_for(lambda: h2.events.StreamEnded in map(type, heard), "the upload's end")
+    assert [event.data for event in heard if isinstance(event, h2.events.DataReceived)] == [b"last"]
+
+
+def test_it_goes_on_to_ipv6_too(agent, internet):
+    box = agent(INSPECTED)
+    with contextlib.closing(Server(internet.netns)) as server:
+        server.serve_tcp(at.API6, 9080, lambda connection: (
+            connection.recv(1 << 16), connection.sendall(b"HTTP/1.1 204 No\r\n\r\n")))
+        assert box.status("-4", "http://api.lab.test:9080") == 204
 
 
 def test_a_server_learns_at_once_that_its_client_has_gone(agent, internet):

@@ -149,6 +149,30 @@ def test_heads_that_would_fill_its_memory_are_refused_for_another_try(box, model
     assert box.status(f"{API}:{nginx.HTTP2}/fine") == 200
 
 
+def test_heads_of_cancelled_requests_do_not_pile_up_for_a_server_that_has_stopped(box, home, model):
+    def cancel_many():
+        socks = [box.secure(port=nginx.HTTP2, protocol="h2") for _ in range(32 // SHARE)]
+        for sock in socks:
+            open_streams(sock, "GET", "/fine", 1)
+            next(kind for kind, _, _ in frames(sock) if kind == DATA)
+        os.kill(server, signal.SIGSTOP)
+        head = [(":method", "GET"), (":scheme", "https"), (":authority", "api.lab.test"),
+                (":path", "/fine"), *WIDE]
+        for sock in socks:
+            encoder = hpack.Encoder()
+            blocks = encoder.encode(head), encoder.encode(head)
+            for first in 3, 183:
+                streams = range(first, first + 180, 2)
+                sock.sendall(b"".join(frame(HEADERS, END_HEADERS | END_STREAM, stream,
+                                            blocks[stream > 3]) for stream in streams))
+                sock.sendall(b"".join(frame(RST_STREAM, 0, stream, bytes(4)) for stream in streams))
+        return socks
+
+    server, [pid] = int((home / "pid").read_text()), broker_pids()
+    box.box.process().keep(cancel_many)
+    assert comes_to_rest(pid) and model() and peak_memory(pid) < MEMORY
+
+
 @pytest.mark.parametrize("count, options, url", [
     (3500, "-c35 -m100", f"{API}:{nginx.HTTP1}/fine"),
     (2000, "-c20 -m100 -d BODY", f"{API}:{nginx.HTTP2}/upload"),

@@ -174,6 +174,7 @@ def test_a_body_that_ends_with_its_connection_ends_as_the_server_ended_it(
         assert box.box.call(read, "api.lab.test") == control().call(read, "api.lab.test") == (
             b"body", "whole" if says_goodbye else "cut")
         assert (box.curl("--http2", url).returncode == 0) == says_goodbye
+    assert [row["cause"] for row in events()] == ["cut"] * (not says_goodbye)
 
 
 def test_a_post_with_no_body_has_a_length(agent, origin):

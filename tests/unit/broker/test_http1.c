@@ -340,7 +340,8 @@ static void a_reply_with_no_clear_end_is_not_passed_on(void **state UNUSED)
         {"HTTP/1.1 20 OK\r\n\r\n", "HTTP/1.1 502", "bad-reply"},
         {FINE "Content-Length: 2\r\n" ONE_BYTE, "HTTP/1.1 502", "bad-reply"},
         {FINE "Content-Length: -1\r\n\r\n", "HTTP/1.1 502", "bad-reply"},
-        {FINE "A: b", "HTTP/1.1 502", "closed"},
+        {FINE "A: b", "HTTP/1.1 502", "cut"},
+        {"", "HTTP/1.1 502", "closed"},
         {FINE CHUNKED "1\r\na\r\nz\r\n", FINE CHUNKED "1\r\na\r\n", "bad-reply"},
         {FINE CHUNKED "2\r\na", FINE CHUNKED "1\r\na\r\n", "cut"},
     };

@@ -308,9 +308,11 @@ static void a_body_that_is_cut_short_is_not_shown_as_whole(void **state UNUSED)
         begin_reply(BY_LENGTH, "content-type:text/plain", len);
         put_piece(BY_LENGTH, "a made-up-value-012345678", 25);
         end_reply(BY_CLOSING);
-        assert_false(read_reply(&body));
-        assert_null(strstr(body.at, "made"));
-        assert_int_equal(harness.fd, -1);
+        /* A short one is collected first, so its client has no head yet and can be answered. */
+        assert_int_equal(read_reply(&body), len == 100);
+        assert_holds(harness.got.at, len == 100 ? "HTTP/1.1 502" : "HTTP/1.1 200");
+        assert_null(strstr(harness.got.at, "made"));
+        assert_string_equal(harness.reported, "server-failed:cut");
         harness_end();
     }
 }
