@@ -2,7 +2,7 @@
 
 #include <event2/dns.h>
 
-void lookup_stop(struct lookup *lookup)
+void lookup_end(struct lookup *lookup)
 {
     if (lookup->dns)
         evdns_base_free(TAKE(lookup->dns), false);
@@ -20,12 +20,12 @@ static void on_answer(int result, char type, int count, int ttl UNUSED, void *fo
     if ((result == DNS_ERR_NONE || result == DNS_ERR_NODATA) && type == DNS_IPv4_A &&
         evdns_base_resolve_ipv6(lookup->dns, lookup->name, DNS_QUERY_NO_SEARCH, on_answer, lookup))
         return;
-    lookup_stop(lookup);
+    lookup_end(lookup);
     lookup->on_done(lookup->context);
 }
 
 /* Each has a resolver of its own: one that has met a failure would later ask for other names. */
-bool lookup_start(struct lookup *lookup)
+bool lookup_begin(struct lookup *lookup)
 {
     lookup->count = 0;
     lookup->dns = must(evdns_base_new(broker.loop, 0));
@@ -35,6 +35,6 @@ bool lookup_start(struct lookup *lookup)
     /* The hooks redirect port 53. */
     if (evdns_base_nameserver_ip_add(lookup->dns, "127.0.0.1") != 0 ||
         !evdns_base_resolve_ipv4(lookup->dns, lookup->name, DNS_QUERY_NO_SEARCH, on_answer, lookup))
-        lookup_stop(lookup);
+        lookup_end(lookup);
     return lookup->dns;
 }

@@ -15,6 +15,6 @@ struct lookup {
 };
 
 /* The caller has set its name and its callback. That is called later, unless this returns false. */
-bool lookup_start(struct lookup *lookup);
+bool lookup_begin(struct lookup *lookup);
 /* Not from inside libevent's loop, which may be about to deliver the answer. */
-void lookup_stop(struct lookup *lookup);
+void lookup_end(struct lookup *lookup);

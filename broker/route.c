@@ -158,7 +158,7 @@ static bool look_up(struct client *client, struct route *route)
         return true;
     *client->lookup = (struct lookup){.on_done = on_looked_up, .context = client};
     text_copy(client->lookup->name, sizeof(client->lookup->name), name);
-    return lookup_start(client->lookup);
+    return lookup_begin(client->lookup);
 }
 
 void route_go_on(struct conn *conn, int error)

@@ -161,7 +161,7 @@ void upstream_forget(struct client *client)
 {
     upstream_drop_all(client);
     if (client->lookup)
-        lookup_stop(client->lookup);
+        lookup_end(client->lookup);
     free(client->lookup);
 }
 

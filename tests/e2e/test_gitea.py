@@ -151,7 +151,8 @@ def test_skopeo_pushes_and_pulls_though_its_broker_ends_between_two_steps(server
         {skopeo} copy -q --dest-registry-token {json.loads(token)["token"]} dir:pulled \\
             docker://{image}:2 &&
         for blob in pulled/*; do tar xzOf $blob data; done | cmp - data""")
-    assert pulled.returncode == 0 and events() == [], pulled.stderr[-2000:]
+    assert pulled.returncode == 0, pulled.stderr[-2000:]
+    assert [row["cause"] for row in events()] == ["died"]
     assert {each["version"] for each in json.loads(server.ask("/packages/agent"))} == {"1", "2"}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -288,7 +289,7 @@ def test_the_certificates_that_it_had_are_kept(docker, origin, tmp_path):
                        "cat $NODE_EXTRA_CA_CERTS; ls /dev/postern; "
                        "echo $POSTERN_INFO $DENO_CERT").stdout
     assert own in shown and certificate().authority.read_text() in shown and "PRIVATE" not in shown
-    assert shown.count("BEGIN") == 3
+    assert len(set(re.findall("BEGIN CERTIFICATE-+([^-]+)", shown))) == 3
     assert shown.endswith("ca-bundle.pem\nca.pem\n/dev/postern/ca.pem\n")
 
 

@@ -59,12 +59,12 @@ int kernel_connect(const struct endpoint *to UNUSED, const struct purpose *purpo
     return harness.connect_error ?: servers_add();
 }
 
-bool lookup_start(struct lookup *lookup UNUSED)
+bool lookup_begin(struct lookup *lookup UNUSED)
 {
     return false;
 }
 
-void lookup_stop(struct lookup *lookup UNUSED)
+void lookup_end(struct lookup *lookup UNUSED)
 {
 }
 
