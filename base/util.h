@@ -27,6 +27,7 @@ enum {
     STATUS_FAILED,
     STATUS_USAGE
 };
+#define STATUS_SIGNAL 128 /* plus its number */
 
 static inline void free_at(void *pointer)
 {

@@ -27,8 +27,7 @@
 enum {
     STATUS_OWN_FAILURE = 125,
     STATUS_CANNOT_RUN,
-    STATUS_NOT_FOUND,
-    STATUS_SIGNAL
+    STATUS_NOT_FOUND
 };
 
 struct run {

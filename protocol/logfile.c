@@ -110,8 +110,8 @@ bool logfile_get_event(json_object *record, struct log_event *event)
     };
     while (event->reason < REASON_COUNT && !holds(record, "reason", reason_name(event->reason)))
         event->reason++;
-    for (uint8_t cause = 0; cause < CAUSE_COUNT; cause++)
-        event->cause = holds(record, "cause", cause_name(cause)) ? cause : event->cause;
+    for (unsigned i = 0; i < CAUSE_COUNT; i++)
+        event->cause = holds(record, "cause", cause_name(i)) ? (uint8_t)i : event->cause;
     for (size_t i = 0; i < COUNT(verdicts); i++)
         event->verdict = holds(record, "verdict", verdicts[i]) ? (uint8_t)i : event->verdict;
     for (size_t i = 0; i < COUNT(guards); i++)

@@ -6,7 +6,8 @@ enum {
     OPERAND = 1,
     OTHER = 256,
     LOG = 257,
-    LOG_FORMAT = 258
+    LOG_FORMAT = 258,
+    KEEP = 259
 };
 
 /* clang-format off */
@@ -23,8 +24,8 @@ static const struct option global_options[] = {
 static const struct option create_options[] = {
     VALUE("bundle", 'b'), VALUE("console-socket", OTHER), VALUE("pid-file", OTHER),
     VALUE("pidfd-socket", OTHER), VALUE("preserve-fds", OTHER),
-    FLAG("detach"), FLAG("keep"), FLAG("no-new-keyring"), FLAG("no-pivot"), FLAG("no-subreaper"),
-    {0},
+    {"detach", no_argument, NULL, 'd'}, {"keep", no_argument, NULL, KEEP},
+    FLAG("no-new-keyring"), FLAG("no-pivot"), FLAG("no-subreaper"), {0},
 };
 
 static const struct option exec_options[] = {
@@ -50,6 +51,10 @@ static int take_option(int option, const char *word, struct arguments *arguments
         arguments->log = optarg;
     else if (option == LOG_FORMAT)
         arguments->log_is_json = strcmp(optarg, "json") == 0;
+    else if (option == KEEP)
+        arguments->keeps = true;
+    else if (option == 'd')
+        arguments->detaches = true;
     else if (option == 'b')
         arguments->bundle = optarg;
     else if (option == 'p')

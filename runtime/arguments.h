@@ -16,6 +16,7 @@ struct arguments {
     const char *log; /* set even if a later argument is refused */
     bool log_is_json;
     bool waits_for_start; /* `create`, and not `run` */
+    bool keeps, detaches; /* options of `run` */
     bool is_for_crun;     /* not from the command line */
     const char *bundle, *id;
     const char *process;       /* exec --process */

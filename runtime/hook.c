@@ -1,5 +1,9 @@
 #include "runtime/hook.h"
 
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
 #include "base/cgroup.h"
 #include "base/file.h"
 #include "confine/trust_mounts.h"
@@ -166,4 +170,29 @@ void hook_end(void)
 
     if (state && request_load_config(".", &config, &(struct error){""}) == 0)
         trust_mounts_finish(oci_root(config), TRUST_RECORD);
+}
+
+int hook_end_unasked(const char *bundle, struct error *error)
+{
+    AUTO_JSON json_object *config = NULL;
+    int err = request_load_config(bundle, &config, error), status = 0;
+    sigset_t all, before;
+
+    if (err || !oci_find_hook_at(config, "poststop", OCI_END_ARGUMENT))
+        return err;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    pid_t child = fork();
+
+    if (child <= 0)
+        return child < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
+                       sigprocmask(SIG_SETMASK, &before, NULL) < 0
+                   ? fail_errno(error, -errno, "cannot start the runtime")
+                   : 0;
+    for (int number; waitpid(child, &status, WNOHANG) == 0;)
+        if ((number = sigwaitinfo(&all, NULL)) > 0 && number != SIGCHLD)
+            kill(child, number);
+    if (chdir(bundle) == 0)
+        trust_mounts_finish(oci_root(config), TRUST_RECORD);
+    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : STATUS_SIGNAL + WTERMSIG(status));
 }

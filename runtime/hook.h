@@ -12,3 +12,8 @@ int hook_run(struct error *error);
 int hook_write_certificates(struct bundle *bundle, struct error *error);
 /* The hook that follows the end of a container with a broker. */
 void hook_end(void);
+/*
+ * After `run --keep` that hook waits for `delete`, and BuildKit has made its layer by then. So this
+ * returns in a child, and the parent does the hook's work once that has ended.
+ */
+int hook_end_unasked(const char *bundle, struct error *error);

@@ -106,6 +106,8 @@ static int wrap(struct arguments *arguments, const char *earlier, char **words, 
         err = check_runtimes(runtime, config.runtime, error) ?: prepare_create(arguments, error);
     else if (!err)
         err = prepare_exec(arguments, words, error);
+    if (!err && arguments->keeps && !arguments->detaches && !arguments->waits_for_start)
+        err = hook_end_unasked(arguments->bundle, error);
     return err ?: become(runtime, earlier ?: config.runtime, words, error);
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import tarfile
 import time
@@ -10,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from brokered import API, read_all
-from containers import capabilities, confined
-from lab.engines import rootfs
+from containers import Bundle, capabilities, confined
+from lab.engines import RUNTIME, rootfs
 from lab.origin import text
 from lab.product import events, postern, postern_json
 from lab.servers import certificate
@@ -77,6 +78,21 @@ def test_a_container_that_changes_nothing_leaves_nothing(docker, origin, layout)
         changes.append([line for line in docker("diff", name).stdout.splitlines()
                         if not line.startswith("C ") or line.endswith(".crt")])
     assert changes[0] == changes[1]
+
+
+def test_all_is_done_when_a_kept_container_returns_as_a_build_step_does(origin, tmp_path):
+    bundle, root = Bundle(tmp_path), system_root("slim", "kept")
+    bundle.config["root"] = {"path": str(root)}
+    bundle.config["process"]["env"].append(f"AGENT_ALLOWED_EGRESS={POLICY}")
+    bundle.save("trap 'exit 7' TERM; ls /etc/ssl/certs | grep -c postern; sleep 30 & wait")
+    with subprocess.Popen([RUNTIME, "run", "--keep", "--bundle", tmp_path, "job"],
+                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as step:
+        try:
+            assert step.stdout.readline() == b"1\n"
+            step.terminate()
+            assert step.wait() == 7 and not (root / "etc/ssl").exists()
+        finally:
+            run(RUNTIME, "delete", "--force", "job")
 
 
 def test_installing_roots_inside_works_and_a_commit_has_them_alone(engine, origin, tmp_path):
