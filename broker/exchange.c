@@ -341,7 +341,7 @@ void side_unlink(struct side *side)
 void side_leave(struct side *side, bool was_unseen)
 {
     struct exchange *exchange = side->exchange;
-    struct conn *conn = side->conn;
+    struct conn *conn = must(side->conn);
     struct side *peer = side->peer;
 
     side_unlink(side);

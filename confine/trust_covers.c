@@ -129,6 +129,8 @@ static int clone_of(const struct covering *covering, int place)
 /* Returns whether the copy is whole, with the mounts that were below the store. */
 static bool complete(const struct covering *covering, int place, int shown, char *answer)
 {
+    bool is_filled = answer[0] == TRUSTSTORE_IS_FILLED;
+
     for (char *rest = answer + 1, *path; rest && *(path = strsep(&rest, "\n"));) {
         AUTO_FD int from = find(place, path, 0);
         AUTO_FD int to = find(shown, path, 0);
@@ -137,7 +139,7 @@ static bool complete(const struct covering *covering, int place, int shown, char
         if (move_mount(clone, "", to, "", MOVING) < 0)
             return false;
     }
-    return answer[0] == TRUSTSTORE_IS_FILLED;
+    return is_filled;
 }
 
 /* A store that cannot be copied is left as it is, and its clients get rows for their distrust. */
