@@ -382,6 +382,7 @@ void exchange_answer(struct exchange *exchange, unsigned status, const char *tex
     stop_holding(exchange);
     drop_body(exchange);
     screen_free(TAKE(exchange->screen));
+    head_clear(&server->trailers); /* no screen has seen those of a reply that broke off */
     head_make_answer(&server->head, status, strlen(text));
     server->head.has_body = strcmp(exchange_method(exchange), "HEAD") != 0;
     side_got_head(server);

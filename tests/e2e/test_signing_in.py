@@ -4,13 +4,14 @@ import asyncio
 import gzip
 import json
 import random
+import socket
 import ssl
 import zlib
 
 import pytest
 import websockets
 
-from brokered import API, KEY, STATUS, VERSIONS, add_secret, assert_absent, basic, lent
+from brokered import API, KEY, STATUS, VERSIONS, add_secret, assert_absent, basic, lent, read_all
 from containers import CONFIG
 from lab import addresses as at
 from lab.origin import text
@@ -248,6 +249,36 @@ def test_a_refused_reply_keeps_its_trailers_too(origin):
     add_secret("key", "api.lab.test:9443")
     output = lent(f"curl -sSi --http2 {OURS} {API}:9443")
     assert "502" in output and "unreadable-reply" in output and KEY not in output
+
+
+def test_a_reply_that_breaks_off_in_its_trailers_keeps_them(origin):
+    def frame(kind, flags, stream, payload=b""):
+        return len(payload).to_bytes(3, "big") + bytes([kind, flags, 0, 0, 0, stream]) + payload
+
+    def fields(*pairs):
+        return b"".join(b"\0%c%s%c%s" % (len(name), name, len(value), value)
+                        for name, value in pairs)
+
+    def answer(connection):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate().chain, certificate().key)
+        context.set_alpn_protocols(["h2"])
+        head = fields((b":status", b"200"), (b"content-type", b"application/json"),
+                      (b"content-length", b"2"))
+        with context.wrap_socket(connection, server_side=True) as secured:
+            secured.recv(1 << 16)
+            secured.sendall(frame(4, 0, 0))
+            secured.recv(1 << 16)
+            # The trailers lack the flag that would end them.
+            secured.sendall(frame(1, 4, 1, head) + frame(0, 0, 1, b"{}")
+                            + frame(1, 1, 1, fields((b"echo", KEY.encode()))))
+            secured.shutdown(socket.SHUT_WR)
+            read_all(secured)
+
+    origin.serve_tcp("::", 9443, answer)
+    add_secret("key", "api.lab.test:9443")
+    output = lent(f"nghttp -v {OURS} {API}:9443", check=False)
+    assert "502" in output and "server-failed" in output and KEY not in output
 
 
 def test_only_what_a_token_service_or_an_lfs_action_hands_out_passes(docker, origin):
