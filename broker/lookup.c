@@ -17,7 +17,9 @@ static void on_answer(int result, char type, int count, int ttl UNUSED, void *fo
             lookup->found[lookup->count++] = addr_from_v4(((const __be32 *)found)[i]);
         else
             memcpy(&lookup->found[lookup->count++], (const struct in6_addr *)found + i, 16);
-    if ((result == DNS_ERR_NONE || result == DNS_ERR_NODATA) && type == DNS_IPv4_A &&
+    /* An answer without addresses comes with no type. */
+    lookup->asks_for_ipv6 = !lookup->asks_for_ipv6;
+    if ((result == DNS_ERR_NONE || result == DNS_ERR_NODATA) && lookup->asks_for_ipv6 &&
         evdns_base_resolve_ipv6(lookup->dns, lookup->name, DNS_QUERY_NO_SEARCH, on_answer, lookup))
         return;
     lookup_end(lookup);
@@ -28,6 +30,7 @@ static void on_answer(int result, char type, int count, int ttl UNUSED, void *fo
 bool lookup_begin(struct lookup *lookup)
 {
     lookup->count = 0;
+    lookup->asks_for_ipv6 = false;
     lookup->dns = must(evdns_base_new(broker.loop, 0));
     evdns_base_set_option(lookup->dns, "timeout", "2");
     evdns_base_set_option(lookup->dns, "attempts", "3");

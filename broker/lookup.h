@@ -10,6 +10,7 @@ struct lookup {
     char name[NAME_LEN_MAX + 1];
     struct addr found[LOOKUP_ADDRESSES_MAX]; /* those of IPv4 first */
     size_t count;
+    bool asks_for_ipv6;
     void (*on_done)(void *context);
     void *context;
 };

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import socket
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -237,6 +238,19 @@ def test_an_upload_goes_on_to_its_end_after_an_early_answer(agent, internet):
         box.box.process().keep(upload)
         wait_for(lambda: h2.events.StreamEnded in map(type, heard), "the upload's end")
     assert [event.data for event in heard if isinstance(event, h2.events.DataReceived)] == [b"last"]
+
+
+def test_a_name_that_moves_to_ipv6_alone_is_followed(agent, internet, upstream):
+    upstream.set("six.lab.test", "AAAA", at.API6, ttl=0)
+    box = agent("six.lab.test:9080+inspect")
+    upstream.set("six.lab.test", "A", at.API4, ttl=0)
+    address = box.box.call(socket.gethostbyname, "six.lab.test")
+    upstream.set("six.lab.test", "A")
+    with contextlib.closing(Server(internet.netns)) as server:
+        server.serve_tcp(at.API6, 9080, lambda connection: (
+            connection.recv(1 << 16), connection.sendall(b"HTTP/1.1 204 No\r\n\r\n")))
+        assert box.status("--resolve", f"six.lab.test:9080:{address}",
+                          "http://six.lab.test:9080") == 204
 
 
 def test_it_goes_on_to_ipv6_too(agent, internet):
