@@ -47,18 +47,21 @@ static bool ends_with(struct segment segment, const char *end, size_t len)
     return segment.len >= len && strncasecmp(segment.at + segment.len - len, end, len) == 0;
 }
 
-/* Java's servers drop what follows a semicolon. A proxy that decodes may make a query of the rest.
- */
+/* Java's servers drop what follows a semicolon. */
 static struct segment without_parameters(struct segment segment)
 {
-    size_t len = 0;
+    const char *semicolon = memchr(segment.at, ';', segment.len);
 
-    while (
-        len < segment.len && segment.at[len] != ';' &&
-        !(len > 0 && segment.at[len] == '%' &&
-          (strncmp(segment.at + len, "%3F", 3) == 0 || strncmp(segment.at + len, "%23", 3) == 0)))
-        len++;
-    return (struct segment){segment.at, len};
+    return (struct segment){segment.at, semicolon ? (size_t)(semicolon - segment.at) : segment.len};
+}
+
+/* A proxy that decodes a path may take the rest for a query. */
+static struct segment without_query(struct segment segment)
+{
+    for (size_t len = 1; len < segment.len; len++)
+        if (text_starts_with(segment.at + len, "%3F") || text_starts_with(segment.at + len, "%23"))
+            return (struct segment){segment.at, len};
+    return segment;
 }
 
 /* Windows's drop dots and spaces from the end. */
@@ -75,7 +78,7 @@ static const char *check_segments(const char *normal)
     struct segment segment;
 
     while (next_segment(&normal, READ_SLASHES_DECODED, &segment)) {
-        struct segment bare = without_parameters(segment);
+        struct segment bare = without_query(without_parameters(segment));
 
         if (bare.len > 0 && trimmed(bare).len == 0)
             return "a dot segment";
@@ -217,9 +220,12 @@ static bool segment_matches(struct segment rule, struct segment segment, enum li
 {
     struct segment bare = without_parameters(segment);
 
-    if (likeness == LIKE_ANYHOW)
-        return is_alike(rule, segment, likeness) ||
-               is_alike(trimmed(without_parameters(rule)), trimmed(bare), likeness);
+    if (likeness == LIKE_ANYHOW) {
+        struct segment wanted = trimmed(without_parameters(rule));
+
+        return is_alike(rule, segment, likeness) || is_alike(wanted, trimmed(bare), likeness) ||
+               is_alike(wanted, trimmed(without_query(bare)), likeness);
+    }
     /* Or "secret;.js" would pass for "*.js". */
     return segment.len > 0 && !is_any_depth(segment) && is_alike(rule, segment, likeness) &&
            (bare.len == segment.len || is_alike(without_parameters(rule), bare, likeness));

@@ -68,6 +68,8 @@ static void each_rule_allows_one_request_and_not_another(void **state)
         {U "/a", "GET /a/%E0%A4%95", "GET /a/%e0%80%ae%e0%80%ae/b"},
         {U "/a/*/c", "GET /a/fix%2312/c", "GET /a/..%23/c"},
         {"api.test !" U "/admin", "GET /a%3Fadmin", "GET /admin%3fx"},
+        {"api.test !" U "/wiki/C%23", "GET /wiki/C", "GET /wiki/C%23."},
+        {U "/docs/*.pdf", "GET /docs/C%23-guide.pdf", "GET /docs/key;.pdf"},
         {U "/@acme", "GET /@acme%2fpkg", "GET /@acme2%2fpkg"},
         {U "/acme", "GET /acme/@a%2fb", "GET /acme%2fpkg"},
         {"api.test !" U "/*key", "GET /@a%2Fb", "GET /@a%2Fkey"},
