@@ -130,7 +130,8 @@ static struct content without_blocks(const struct content *file)
 bool formats_add(const struct content *file, struct content *with)
 {
     if (strlen(file->at) < file->len)
-        return !holds_der(file) && keystore_add(file, &der, with);
+        return !holds_der(file) && !keystore_has_own_password(file) &&
+               keystore_add(file, &der, with);
     AUTO(content_free) struct content others = without_blocks(file);
 
     if (others.len < file->len || !strstr(file->at, BEGIN))
@@ -140,10 +141,13 @@ bool formats_add(const struct content *file, struct content *with)
     return true;
 }
 
-bool formats_remove(const struct content *file, struct content *without)
+bool formats_remove(const struct content *file, const struct content *replaced,
+                    struct content *without)
 {
+    /* A keystore comes out with the default password. That is better than its loss. */
     if (holds_der(file))
-        return keystore_remove(file, &der, without);
+        return !(keystore_has_own_password(file) && keystore_has_own_password(replaced)) &&
+               keystore_remove(file, &der, without);
     *without = without_blocks(file);
     if (without->len > 0 || file->len == 0)
         return true;

@@ -72,15 +72,28 @@ static void put_entry(struct writer *writer, const char *alias, const char *der,
     writer->count++;
 }
 
+static bool is_jks(const struct content *file)
+{
+    return file->len >= START_LEN + SHA1_DIGEST_LENGTH && memcmp(file->at, START, START_LEN) == 0;
+}
+
+bool keystore_has_own_password(const struct content *file)
+{
+    uint8_t digest[SHA1_DIGEST_LENGTH];
+
+    if (!is_jks(file))
+        return false;
+    seal_of(file->at, file->len - sizeof(digest), digest);
+    return memcmp(digest, file->at + file->len - sizeof(digest), sizeof(digest)) != 0;
+}
+
 /* All but `left_out`. */
 static bool copy_jks(const struct content *file, const struct content *left_out,
                      struct writer *writer)
 {
-    uint8_t digest[SHA1_DIGEST_LENGTH];
-
-    if (file->len < START_LEN + sizeof(digest) || memcmp(file->at, START, START_LEN) != 0)
+    if (!is_jks(file))
         return false;
-    struct reader reader = {file->at + START_LEN, file->at + file->len - sizeof(digest)};
+    struct reader reader = {file->at + START_LEN, file->at + file->len - SHA1_DIGEST_LENGTH};
 
     for (size_t count = take_number(&reader, 4); count > 0; count--) {
         const char *entry = reader.at;
@@ -100,8 +113,7 @@ static bool copy_jks(const struct content *file, const struct content *left_out,
         if (!memmem(entry, (size_t)(reader.at - entry), left_out->at, left_out->len))
             writer->count += (uint32_t)fwrite(entry, (size_t)(reader.at - entry), 1, writer->out);
     }
-    seal_of(file->at, file->len - sizeof(digest), digest);
-    return reader.at == reader.end && memcmp(digest, reader.end, sizeof(digest)) == 0;
+    return reader.at == reader.end;
 }
 
 /* Takes a tag and a length of DER, and returns that length. */

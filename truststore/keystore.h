@@ -3,9 +3,11 @@
 
 #include "truststore/content.h"
 
+/* Whether it is JKS, with a password other than Java's default. */
+bool keystore_has_own_password(const struct content *file);
 /*
- * It takes JKS with Java's default password, and PKCS #12 with none. These two return false for
- * any other file, and then make nothing.
+ * These make JKS with the default password, from JKS. The first also takes PKCS #12 that is not
+ * encrypted. For any other file they return false, and make nothing.
  */
 bool keystore_add(const struct content *file, const struct content *certificate,
                   struct content *with);

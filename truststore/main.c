@@ -55,22 +55,18 @@ static bool restrict_self(int new_root)
                              &(struct error){""}) == 0;
 }
 
-/* These stay as the system's tools leave them. */
-static bool add_own_files(int copy, enum truststore_type type)
+/* Under its hash it is a file, since `openssl rehash` removes each link that it would not make. */
+static bool add_own_file(int copy, enum truststore_type type)
 {
-    const char *name = type == TRUSTSTORE_OF_ANCHORS ? AUTHORITY_FILE ".crt" : AUTHORITY_FILE;
+    const char *name =
+        type == TRUSTSTORE_OF_ANCHORS ? AUTHORITY_FILE ".crt" : authority_hash_name();
     struct entry like = {.directory = copy, .name = "."};
     struct content pem = {(char *)authority_pem(), strlen(authority_pem())};
 
     if (type == TRUSTSTORE_OF_BUNDLES || !entry_read(&like))
         return type == TRUSTSTORE_OF_BUNDLES;
     like.status.stx_mode = S_IFREG | 0644;
-    if (!entry_put(&like, &pem, &(struct entry){.directory = copy, .name = name}))
-        return false;
-    like.status.stx_mode = S_IFLNK;
-    return type != TRUSTSTORE_OF_HASHES ||
-           entry_put(&like, &(struct content){(char *)name, strlen(name)},
-                     &(struct entry){.directory = copy, .name = authority_hash_name()});
+    return entry_put(&like, &pem, &(struct entry){.directory = copy, .name = name});
 }
 
 static struct pass update(struct mirror *mirror)
@@ -89,7 +85,7 @@ static void take_store(const struct truststore_message *message, struct message_
     struct mirror mirror = {.real = fds->fd[0], .copy = fds->fd[1]};
     struct pass pass = update(&mirror);
     bool is_filled = !pass.has_failed && strlen(pass.mounts ?: "") < TRUSTSTORE_ANSWER_MAX - 1 &&
-                     add_own_files(mirror.copy, message->type);
+                     add_own_file(mirror.copy, message->type);
     AUTO_FREE char *answer =
         xasprintf("%c%s", is_filled ? TRUSTSTORE_IS_FILLED : TRUSTSTORE_HAS_FAILED,
                   is_filled ? pass.mounts ?: "" : "");
@@ -131,6 +127,11 @@ static bool catch_up(void)
     for (size_t i = 0; i < mirror_count; i++) {
         struct pass pass = update(&mirrors[i]);
 
+        /* What a pass has removed may be the room that it lacked, as for a file's new name. */
+        if (pass.has_failed) {
+            free(pass.mounts);
+            pass = update(&mirrors[i]);
+        }
         free(pass.mounts);
         must_repeat |= pass.must_repeat;
     }

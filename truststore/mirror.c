@@ -81,7 +81,8 @@ static bool carry_out(struct walk *walk, struct pair *pair)
         S_ISREG(pair->copy.status.stx_mode) ? &stripped : &pair->copy.content;
     size_t had = pair->real.content.len;
 
-    if (content == &stripped && !formats_remove(&pair->copy.content, &stripped))
+    if (content == &stripped &&
+        !formats_remove(&pair->copy.content, &pair->real.content, &stripped))
         return false;
     size_t added = content->len > had ? content->len - had : 0;
     uint64_t sum = entry_sum(&pair->copy, content);
@@ -139,6 +140,11 @@ static void make_place(const struct walk *walk, struct pair *pair)
     text_append(&walk->pass->mounts, "\n");
 }
 
+static bool has_directory(const struct pair *pair)
+{
+    return S_ISDIR(pair->real.status.stx_mode) || S_ISDIR(pair->copy.status.stx_mode);
+}
+
 /* NOLINTBEGIN(misc-no-recursion): DEPTH_MAX bounds it */
 static void descend(struct walk *walk, const struct pair *above);
 
@@ -149,10 +155,9 @@ static void reconcile(struct walk *walk, struct pair *pair)
     bool has_real_changed = entry_sum(&pair->real, &pair->real.content) != pair->record.real;
     bool goes_out = has_copy_changed && walk->before->is_writable && !pair->real.is_mount;
     const struct entry *from = goes_out ? &pair->copy : &pair->real;
-    bool has_directory = S_ISDIR(pair->real.status.stx_mode) || S_ISDIR(pair->copy.status.stx_mode);
 
     /* A directory is emptied before it goes, and filled after it has come. */
-    if (has_directory && !S_ISDIR(from->status.stx_mode))
+    if (has_directory(pair) && !S_ISDIR(from->status.stx_mode))
         descend(walk, pair);
     if (goes_out || has_real_changed)
         walk->pass->has_failed |= !(goes_out ? carry_out(walk, pair) : carry_in(walk, pair));
@@ -171,7 +176,8 @@ static void visit(struct walk *walk, struct pair *pair)
         walk->pass->has_failed = true;
         return;
     }
-    if (!entry_read(&pair->real) || !entry_read(&pair->copy)) {
+    if (!entry_read(&pair->real) || !entry_read(&pair->copy) ||
+        (pair->depth > DEPTH_MAX && has_directory(pair))) {
         walk->pass->has_failed = true;
     } else if (pair->real.is_mount && !(pair->real.content.at && formats_is_bundle(name))) {
         make_place(walk, pair);
@@ -194,8 +200,7 @@ static void descend(struct walk *walk, const struct pair *above)
     AUTO_FD int copy = openat(above->copy.directory, above->copy.name, flags);
     AUTO(texts_free) struct texts names = {0};
 
-    walk->pass->has_failed |=
-        above->depth == DEPTH_MAX || !list(walk, real, &names) || !list(walk, copy, &names);
+    walk->pass->has_failed |= !list(walk, real, &names) || !list(walk, copy, &names);
     if (names.count > 0)
         qsort(names.at, names.count, sizeof(*names.at), compare_names);
     for (size_t i = 0; i < names.count; i++) {

@@ -56,8 +56,11 @@ def test_in_a_container_beside_the_images_own_roots(docker, origin, java, kind, 
                   *URLS).stdout == "GET /brokeredGET /direct"
     docker("exec", "agent", java[0].with_name("keytool"), "-importcert", "-noprompt", "-alias",
            "own", "-file", "/own.pem", "-keystore", f"/{place}/cacerts", *store[2:])
+    docker("exec", f"-w/{place}", "agent", "sh", "-c",
+           f"{java[0].with_name('keytool')} -storepasswd -keystore cacerts -storepass changeit "
+           "-new another && mv cacerts renamed")
     docker("stop", "-t0", "agent")
-    docker("cp", f"agent:/{place}/cacerts", store[1])
+    docker("cp", f"agent:/{place}/renamed", store[1])
     listed = run("keytool", "-list", *store).stdout
     assert listed.count("trustedCertEntry") == 2 and "postern" not in listed
     assert "lab [jdk]," in listed and events() == []

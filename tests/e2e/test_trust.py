@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -84,7 +86,7 @@ def test_all_is_done_when_a_kept_container_returns_as_a_build_step_does(origin, 
     bundle, root = Bundle(tmp_path), system_root("slim", "kept")
     bundle.config["root"] = {"path": str(root)}
     bundle.config["process"]["env"].append(f"AGENT_ALLOWED_EGRESS={POLICY}")
-    bundle.save("trap 'exit 7' TERM; ls /etc/ssl/certs | grep -c postern; sleep 30 & wait")
+    bundle.save("trap 'exit 7' TERM; ls /etc/ssl/certs | grep -c 0$; sleep 30 & wait")
     with subprocess.Popen([RUNTIME, "run", "--keep", "--bundle", tmp_path, "job"],
                           stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as step:
         try:
@@ -101,6 +103,8 @@ def test_installing_roots_inside_works_and_a_commit_has_them_alone(engine, origi
                  image=system_image(engine, layout))
     assert engine.shell("agent", f"{INSTALL} && echo '# own' >>{BUNDLE}").returncode == 0
     wait_for(lambda: engine.shell("agent", WGET).stdout == "GET /wget", "the authority")
+    by_hash = CURL.replace("-sS", "-sS --cacert /lab.crt --capath /etc/ssl/certs")
+    assert engine.shell("agent", by_hash).stdout == "GET /curl"
     ca, lab = postern_json("show", "agent")["ca"], certificate().authority.read_bytes()
 
     def committed():
@@ -123,8 +127,7 @@ def test_a_bundle_that_is_replaced_or_copied_in_gains_the_authority(docker, orig
     [pid] = helpers()
     status = Path(f"/proc/{pid}/status").read_text()
     assert "Seccomp:\t2" in status and "Uid:\t0" not in status and capabilities(status) < 1 << 29
-    assert sorted(path.name for path in Path(f"/proc/{pid}/root").iterdir())[1:] == [
-        "ca-certificates.crt", "postern-sandbox"]
+    assert {path.suffix for path in Path(f"/proc/{pid}/root").iterdir()} == {".crt", ".0"}
     docker("cp", certificate().chain, "agent:/usr/local/share/ca-certificates/copied.crt")
     wait_for(lambda: docker.shell("agent", f"cp /usr/local/share/ca-certificates/copied.crt "
                                   f"{BUNDLE}.new && mv {BUNDLE}.new {BUNDLE}").returncode == 0)
@@ -245,11 +248,21 @@ def test_an_idle_sandbox_never_writes_to_a_store_that_the_host_changes(docker, o
 
 
 def test_whatever_it_does_to_its_store_it_starts_again(docker, origin):
+    deepest = "d/2/3/4/5/6/7/8"
     docker.start("agent", *BROKERED, image=system_image(docker, "debian"))
     docker.shell("agent", "cd /etc/ssl/certs; cp $POSTERN_INFO/ca.pem mine.pem; openssl rehash .; "
-                 "truncate -s 10M a; ln a b; ln a c; chown 1000 .; mkdir -p d/e; touch d/e/f")
+                 "truncate -s 10M a; ln a b; ln a c; chown 1000 .; "
+                 f"mkdir -p {deepest}/9; touch {deepest}/f")
     docker("restart", "-t0", "agent")
-    said = docker.shell("agent", f"cd /etc/ssl/certs; stat -c%u .; ls [abc] d/e; rm -r d; {WGET}")
-    assert said.stdout.split() == ["1000", "a", "d/e:", "f", "GET", "/wget"]
-    docker("stop", "-t0", "agent")
-    assert "certs/d" not in docker("diff", "agent").stdout
+    said = docker.shell("agent", f"cd /etc/ssl/certs; stat -c%u .; ls [abc]; ls {deepest}; {WGET}")
+    assert said.stdout.split() == ["1000", "a", "f", "GET", "/wget"]
+    # Only its last pass sees these.
+    [pid] = helpers()
+    os.kill(int(pid), signal.SIGSTOP)
+    docker.shell("agent", "cd /etc/ssl/certs; rm -r d; mv a renamed")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(docker, "stop", "-t0", "agent")
+        wait_for(lambda: not run("pgrep", "-x", "sleep", check=False).stdout, "its end")
+        os.kill(int(pid), signal.SIGCONT)
+    changes = docker("diff", "agent").stdout
+    assert "certs/d" not in changes and "certs/renamed" in changes

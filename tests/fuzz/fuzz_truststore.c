@@ -20,11 +20,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (!authority_pem() && !authority_set(AUTHORITY))
         abort();
-    if (formats_remove(&file, &without) && strlen(file.at) == size)
+    if (formats_remove(&file, &(struct content){0}, &without) && strlen(file.at) == size)
         assert(without.len <= size);
     if (!formats_add(&file, &with))
         return 0;
-    assert(!formats_add(&with, &twice) && formats_remove(&with, &again));
+    assert(!formats_add(&with, &twice) && formats_remove(&with, &file, &again));
     assert(!memmem(again.at, again.len, DECODED, sizeof(DECODED) - 1));
     assert(file.at[0] == 0x30 || content_equals(&again, &file));
     return 0;
