@@ -170,7 +170,7 @@ def test_a_step_that_installs_roots_gives_a_layer_without_the_brokers_authority(
         """A layer repeats each directory in which something was made, even if that is gone."""
         return [[file for file in layer if file[0] != "etc"] for layer in builder.layers()]
 
-    bundle = "cat postern* a >ca-certificates.crt; true"
+    bundle = "cat *.0 a >ca-certificates.crt; true"
     lines = (f"FROM {system_image(builder.engine, 'slim')}", "RUN touch /other",
              "RUN mkdir -p /etc/ssl/certs /usr/sbin && "
              "cd /etc/ssl/certs && touch /usr/sbin/update-ca-certificates && ln -s a b && "
