@@ -127,7 +127,8 @@ def test_a_bundle_that_is_replaced_or_copied_in_gains_the_authority(docker, orig
     [pid] = helpers()
     status = Path(f"/proc/{pid}/status").read_text()
     assert "Seccomp:\t2" in status and "Uid:\t0" not in status and capabilities(status) < 1 << 29
-    assert {path.suffix for path in Path(f"/proc/{pid}/root").iterdir()} == {".crt", ".0"}
+    assert sorted(path.name[-2:] if path.suffix == ".0" else path.name
+                  for path in Path(f"/proc/{pid}/root").iterdir()) == [".0", "ca-certificates.crt"]
     docker("cp", certificate().chain, "agent:/usr/local/share/ca-certificates/copied.crt")
     wait_for(lambda: docker.shell("agent", f"cp /usr/local/share/ca-certificates/copied.crt "
                                   f"{BUNDLE}.new && mv {BUNDLE}.new {BUNDLE}").returncode == 0)
