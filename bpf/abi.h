@@ -73,6 +73,7 @@ enum reason {
     REASON_TAP_DEVICE,         /* a tun, tap or vhost device */
     REASON_UNREADABLE_REPLY,   /* the broker cannot search it for the secret that was sent */
     REASON_CLIENT_DISTRUST,    /* a client has rejected the broker's certificate */
+    REASON_QUARANTINED,
     REASON_COUNT,
 };
 #define REASON_SLOTS 48
@@ -192,6 +193,7 @@ enum config_flag {
     CONFIG_BROKER = 1 << 5,        /* this is the copy on the cgroup of the sandbox's broker */
     CONFIG_GUARDED = 1 << 6,       /* it may have CAP_NET_RAW, and has an entry in `guarded` */
     CONFIG_NESTS = 1 << 7, /* nothing in it can give a network namespace a device that leads out */
+    CONFIG_QUARANTINED = 1 << 8, /* see config_set_quarantine() */
 };
 
 /* A cgroup's storage, always replaced whole. Zeroed, it refuses everything. */
@@ -208,6 +210,18 @@ struct sandbox_config {
     __u8 total_limits;                 /* so many of the first limits are on all that it sends */
     __u16 flags;                       /* enum config_flag */
 };
+
+/*
+ * The ruleset gets another id, so that no mark holds and each live flow is judged again. Its tag
+ * stays, and with that its rules, and the change can be undone from the config alone.
+ */
+SHARED void config_set_quarantine(struct sandbox_config *sandbox, bool is_on)
+{
+    if (is_on == ((sandbox->flags & CONFIG_QUARANTINED) != 0))
+        return;
+    sandbox->flags ^= CONFIG_QUARANTINED;
+    sandbox->ruleset ^= sandbox->ruleset ? 1ULL << 32 : 0;
+}
 
 #define BROKER_SLOTS 4096
 

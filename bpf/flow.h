@@ -171,9 +171,10 @@ INLINE bool may_be_own_address(struct bpf_sock_addr *context, const struct sandb
                                bool is_tcp)
 {
     const struct attempt *attempt = &judgement->attempt;
+    __u32 reason = judgement->verdict.reason;
 
-    if (reason_passes(judgement->verdict.reason) || evidence_is_settled(&judgement->evidence) ||
-        !flow_owns_netns(sandbox, flow))
+    if (reason_passes(reason) || !flow_owns_netns(sandbox, flow) ||
+        (evidence_is_settled(&judgement->evidence) && reason != REASON_QUARANTINED))
         return false;
     long err = is_tcp ? bind_to(context, &attempt->addr) : -EINVAL;
 

@@ -90,8 +90,9 @@ static __noinline __u32 listener_at(void *context, const struct addr *addr, __u3
 }
 
 /* The same for the packet as it is after NAT. Its addresses and ports lie just as a
- * tuple has them. */
-static __noinline __u32 receiver_of(struct __sk_buff *skb, __u32 protocol, __u32 epoch)
+ * tuple has them. With `is_reply`, it finds the other end of the packet's own connection. */
+static __noinline __u32 receiver_of(struct __sk_buff *skb, __u32 protocol, __u32 epoch,
+                                    bool is_reply)
 {
     struct bpf_sock_tuple tuple = {0};
     bool is_v4 = skb->protocol == BE16(0x0800);
@@ -100,9 +101,9 @@ static __noinline __u32 receiver_of(struct __sk_buff *skb, __u32 protocol, __u32
               : bpf_skb_load_bytes(skb, 8, &tuple, sizeof(tuple.ipv6)))
         return LISTENER_OTHER;
     /* Or a closed connection between the same ports would hide the listener. */
-    if (protocol == PROTOCOL_TCP && is_v4)
+    if (protocol == PROTOCOL_TCP && !is_reply && is_v4)
         tuple.ipv4.sport = 0;
-    else if (protocol == PROTOCOL_TCP)
+    else if (protocol == PROTOCOL_TCP && !is_reply)
         tuple.ipv6.sport = 0;
     return look_up(skb, &tuple, is_v4 ? sizeof(tuple.ipv4) : sizeof(tuple.ipv6), protocol, epoch);
 }

@@ -152,6 +152,7 @@ GLOBAL int weigh_address(const struct sandbox_config *sandbox, struct judgement 
 
     if (is_broker(sandbox))
         judgement->attempt.way = WAY_BROKERS;
+    judgement->attempt.is_quarantined = sandbox->flags & CONFIG_QUARANTINED;
     found |= sandbox->flags & CONFIG_DENIES_NO_NAME ? 0 : FOUND_WATCHED;
     judgement->evidence = evidence_start(&judgement->attempt, found);
     judgement->verdict = (struct verdict){0};

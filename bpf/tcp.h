@@ -15,8 +15,9 @@
  *                                                                      any other  OPEN
  *   ACCEPTS          it listens, or is older than the attach and its   any        INBOUND
  *                    port has a listener; a child inherits the state
- *   REFUSED          its SYN or its opening is refused, or it meets    any        REFUSED
- *                    an upload limit
+ *   REFUSED          its SYN or its opening is refused, it meets an    any        REFUSED
+ *                    upload limit, or it was accepted and replies to
+ *                    the outside in quarantine
  *
  * Only CONNECTS and ACCEPTS leave REFUSED, and both take a socket that has no connection. A live
  * flow that an edit cuts off keeps its state: its mark then names an old ruleset, so each of its
@@ -163,7 +164,8 @@ INLINE bool tcp_judge_peer(struct __sk_buff *skb, struct bpf_sock *sk,
     set_place(attempt, sandbox, flow, skb->ifindex == LOOPBACK_IFINDEX);
     /* Each SYN must find its own listener, which may have closed. Later the peer cannot change. */
     if (flow->state == FLOW_LOCAL && is_to_shared_loopback(sandbox, attempt) &&
-        (attempt->established || receiver_of(skb, PROTOCOL_TCP, sandbox->epoch) == LISTENER_OWN))
+        (attempt->established ||
+         receiver_of(skb, PROTOCOL_TCP, sandbox->epoch, false) == LISTENER_OWN))
         attempt->place = PLACE_OWN_SOCKET;
     __u64 admitted = flow_admitted_under(flow, attempt);
 
@@ -184,6 +186,27 @@ INLINE bool tcp_judge_peer(struct __sk_buff *skb, struct bpf_sock *sk,
     return passes(judgement);
 }
 
+/*
+ * No policy judges an accepted connection, but in quarantine its peer must be inside. On the host's
+ * loopback that is a socket of the sandbox's own, or one that has closed and can read nothing.
+ */
+static __noinline bool tcp_may_reply(struct __sk_buff *skb, const struct sandbox_config *sandbox,
+                                     struct flow *flow, struct judgement *judgement)
+{
+    if (skb->ifindex == LOOPBACK_IFINDEX) {
+        __u32 peer = sandbox->own_netns ? LISTENER_OWN
+                                        : receiver_of(skb, PROTOCOL_TCP, sandbox->epoch, true);
+
+        if (peer == LISTENER_OWN || peer == LISTENER_NONE)
+            return true;
+    }
+    judgement->verdict = (struct verdict){.reason = REASON_QUARANTINED};
+    judgement->attempt.protocol = judgement->attempt.port = 0;
+    read_destination(skb, &judgement->attempt);
+    report(sandbox, judgement, flow);
+    return false;
+}
+
 INLINE int tcp_on_packet(struct __sk_buff *skb, struct bpf_sock *sk,
                          const struct sandbox_config *sandbox, struct flow *flow,
                          struct judgement *judgement, __u32 at)
@@ -192,11 +215,19 @@ INLINE int tcp_on_packet(struct __sk_buff *skb, struct bpf_sock *sk,
 
     if (sk->state == TCP_LISTEN)
         tcp_advance(flow, TCP_ACCEPTS);
-    if (sk->state != TCP_SYN_SENT && flow->state == FLOW_INBOUND)
-        return PASS;
     bool is_admitted =
-        flow->state != FLOW_REFUSED && tcp_judge_peer(skb, sk, sandbox, flow, judgement);
+        (sk->state != TCP_SYN_SENT && flow->state == FLOW_INBOUND) ||
+        (flow->state != FLOW_REFUSED && tcp_judge_peer(skb, sk, sandbox, flow, judgement));
 
+    if (is_admitted && flow->state == FLOW_INBOUND) {
+        if (!(sandbox->flags & CONFIG_QUARANTINED) || tcp_may_reply(skb, sandbox, flow, judgement))
+            return PASS;
+        if (sk->state == TCP_LISTEN)
+            return REFUSE;
+        tcp_advance(flow, TCP_REFUSED);
+        flow->ruleset = sandbox->ruleset; /* its peer was once allowed, and gets the reset */
+        is_admitted = false;
+    }
     if (is_admitted && sk->state == TCP_SYN_SENT && is_to_broker(sandbox, flow))
         return leave_note(skb, sk, sandbox, flow, at) ? PASS : REFUSE;
     if (is_admitted && flow->state != FLOW_OPENING)

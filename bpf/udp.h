@@ -169,7 +169,7 @@ INLINE int udp_on_packet(struct __sk_buff *skb, struct bpf_sock *sk,
         return REFUSE;
     set_place(attempt, sandbox, flow, skb->ifindex == LOOPBACK_IFINDEX);
     if (flow->trust == UDP_EACH_PACKET && is_to_shared_loopback(sandbox, attempt))
-        attempt->place = place_of_listener(receiver_of(skb, PROTOCOL_UDP, sandbox->epoch));
+        attempt->place = place_of_listener(receiver_of(skb, PROTOCOL_UDP, sandbox->epoch, false));
     __u64 admitted = udp_admitted_under(flow, attempt);
 
     if (admitted && admitted == sandbox->ruleset)

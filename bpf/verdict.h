@@ -11,7 +11,8 @@
  *
  * The first step that applies decides:
  *
- *  1. The sandbox's own DNS socket passes. Any other DNS server is refused.
+ *  1. The sandbox's own DNS socket passes. In quarantine, all else that is not local is refused.
+ *     Any other DNS server is refused.
  *  2. A `!` address is refused. So is a metadata address that no entry names exactly.
  *  3. What stays in a network namespace of the sandbox's own passes, or goes to its own socket.
  *  4. A stream that has shown a `!` name is refused, and so is one whose opening may change.
@@ -59,6 +60,7 @@ struct attempt {
     __u8 opens;       /* enum opens */
     __u8 way;         /* enum way */
     bool established; /* a live flow, which expiry leaves alone */
+    bool is_quarantined;
 };
 
 /* A name that the sandbox was told is at the address. */
@@ -114,7 +116,8 @@ SHARED bool reason_passes(__u32 reason)
 /* Audit mode lifts what an allow entry could lift, and nothing else. */
 SHARED bool reason_is_final(__u32 reason)
 {
-    return reason == REASON_DENIED || reason == REASON_METADATA || reason == REASON_DNS_BYPASS;
+    return reason == REASON_DENIED || reason == REASON_METADATA || reason == REASON_DNS_BYPASS ||
+           reason == REASON_QUARANTINED;
 }
 
 /* The name check could not be done, whatever the name. */
@@ -165,6 +168,8 @@ SHARED enum reason reason_for_address(const struct attempt *attempt, __u32 found
 {
     if (attempt->place == PLACE_OWN_DNS)
         return REASON_LOCAL;
+    if (attempt->is_quarantined && !place_is_local(attempt->place))
+        return REASON_QUARANTINED;
     if (attempt->place == PLACE_OTHER_DNS || addr_is_docker_dns(&attempt->addr))
         return REASON_DNS_BYPASS;
     if (found & FOUND_DENY)

@@ -92,6 +92,11 @@ static bool is_brokers(const struct sweep *sweep, const struct diag_socket *sock
     return sweep->broker_cgroup_id && socket->cgroup_id == sweep->broker_cgroup_id;
 }
 
+static bool is_quarantined(const struct sweep *sweep)
+{
+    return sweep->config->flags & CONFIG_QUARANTINED;
+}
+
 /* What the packet hook will say of the flow's next packet. A refusal is described in `event`. */
 static bool passes(const struct sweep *sweep, const struct ruleset *ruleset,
                    const struct diag_socket *socket, const struct flow *admitted,
@@ -107,7 +112,8 @@ static bool passes(const struct sweep *sweep, const struct ruleset *ruleset,
                     .protocol = socket->protocol,
                     .place = place_of_peer(sweep, socket),
                     .way = is_brokers(sweep, socket) ? WAY_BROKERS : WAY_DIRECT,
-                    .established = true},
+                    .established = true,
+                    .is_quarantined = is_quarantined(sweep)},
         .event = event};
 
     trial.evidence = evidence_start(
@@ -142,6 +148,15 @@ static bool was_allowed(const struct sweep *sweep, const struct victim *victim)
     return passes(sweep, sweep->before, &victim->socket, NULL, &event);
 }
 
+static void describe_by_mark(const struct flow *mark, struct log_event *event)
+{
+    if (!mark)
+        return;
+    event->pid = mark->caller.pid;
+    memcpy(event->comm, mark->caller.comm, sizeof(event->comm) - 1);
+    name_unpack(&mark->name, event->name);
+}
+
 static bool is_past_limit(const struct sweep *sweep, const struct diag_socket *socket,
                           const struct flow *mark)
 {
@@ -151,6 +166,21 @@ static bool is_past_limit(const struct sweep *sweep, const struct diag_socket *s
     /* The place comes first, since an old mark of a redirected stream has an address in `count`. */
     return place_of_peer(sweep, socket) == PLACE_OUTSIDE && mark->count.is_counted &&
            (sweep->spent & (charged | ((1U << sweep->config->total_limits) - 1)));
+}
+
+/*
+ * It also ends what no policy judges: streams to the broker, and accepted connections. On the
+ * host's loopback only the packet hook can tell whose the peer of an accepted one is.
+ */
+static bool is_cut_by_quarantine(const struct sweep *sweep, const struct diag_socket *socket,
+                                 const struct flow *mark)
+{
+    enum place place = place_of_peer(sweep, socket);
+
+    if (place == PLACE_OWN_DNS)
+        return socket->peer.port == broker_port_of(sweep->config);
+    return !place_is_local(place) &&
+           (!addr_is_loopback(&socket->peer.addr) || (mark && mark->state != FLOW_INBOUND));
 }
 
 static bool is_victim(struct search *search, struct victim *victim)
@@ -164,6 +194,12 @@ static bool is_victim(struct search *search, struct victim *victim)
 
     if (mark && mark->state == FLOW_REFUSED)
         return victim->is_reported = true;
+    if (is_quarantined(search->sweep) && (mark || owns(search, socket->cgroup_id)) &&
+        is_cut_by_quarantine(search->sweep, socket, mark)) {
+        victim->event.reason = REASON_QUARANTINED;
+        describe_by_mark(mark, &victim->event);
+        return true;
+    }
     if (mark && is_past_limit(search->sweep, socket, mark)) {
         victim->event.reason = REASON_UPLOAD_LIMIT;
         name_unpack(&mark->name, victim->event.name);

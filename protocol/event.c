@@ -48,6 +48,7 @@ const char *reason_name(enum reason reason)
         [REASON_SERVER_FAILED] = "server-failed",
         [REASON_UNREADABLE_REPLY] = "unreadable-reply",
         [REASON_CLIENT_DISTRUST] = "client-distrust",
+        [REASON_QUARANTINED] = "quarantined",
     };
 
     return (unsigned)reason < REASON_COUNT ? names[reason] : "unknown";

@@ -25,7 +25,7 @@ enum link_type {
                   Last, if it has an engine, a UDP socket in its network namespace */
     LINK_KEEP, /* `sandbox` is enforced but not served: leave its grants alone */
     LINK_RESTORED, /* every sandbox from before has been named: other grants are orphans */
-    LINK_POLICY,   /* `sandbox`, `policy`; fd: the compiled policy */
+    LINK_POLICY,   /* `sandbox`, `policy`, `is_quarantined`; fd: the compiled policy */
     LINK_REMOVE,   /* `sandbox`: close its sockets and delete its grants */
     LINK_PRIME,    /* `sandbox`; fd: a memfd of `struct addr`, the peers of connections older
                       than the attach. Look up its exact names; grant only those peers */
@@ -60,6 +60,7 @@ struct link_message {
             uint32_t slot; /* in `struct dns_counters`, below limits.max_sandboxes */
             uint32_t events_per_second;
             uint64_t policy; /* the same number only for the same policy */
+            bool is_quarantined;
             struct dns_route route;
         };
         struct log_event event;

@@ -6,6 +6,7 @@
 
 static const char *const advice[REASON_COUNT + 1] = {
     [REASON_DENIED] = "a ! entry denies it",
+    [REASON_QUARANTINED] = "the sandbox is in quarantine, which no entry lifts",
     [REASON_METADATA] = "this address hands out cloud credentials",
     [REASON_GRANT_EXPIRED] = "look the name up again, or raise grant-min-seconds",
     [REASON_DNS_BYPASS] = "ask DNS on port 53, and serve none on loopback",

@@ -62,6 +62,7 @@ static int set_policy(struct sandbox *sandbox, const struct link_message *messag
         policies_add(message->policy, policy);
     }
     policies_give(sandbox, message->policy);
+    sandbox->is_quarantined = message->is_quarantined;
     return 0;
 }
 

@@ -11,6 +11,7 @@ static const struct {
 } excuses[] = {
     [EXCUSE_NOT_LISTED] = {LDNS_EDE_BLOCKED, "postern: this name is not on the allowlist"},
     [EXCUSE_DENIED] = {LDNS_EDE_BLOCKED, "postern: the policy denies this name or its CNAME"},
+    [EXCUSE_QUARANTINED] = {LDNS_EDE_BLOCKED, "postern: the sandbox is in quarantine"},
     [EXCUSE_FILTERED] = {LDNS_EDE_FILTERED, "postern: an address was removed; see postern log"},
     [EXCUSE_RATE] = {LDNS_EDE_OTHER, "postern: over dns-queries-per-second"},
     [EXCUSE_UPLOAD] = {LDNS_EDE_BLOCKED, "postern: the upload limit is used up"},

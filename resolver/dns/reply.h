@@ -17,6 +17,7 @@ enum excuse {
     EXCUSE_GRANTS_FULL,
     EXCUSE_UPSTREAM,
     EXCUSE_UPLOAD,
+    EXCUSE_QUARANTINED,
 };
 
 struct reply {

@@ -18,6 +18,8 @@ enum dns_result admit_refuse(struct sandbox *sandbox, const char *name, uint16_t
     notice_refusal(sandbox, name, type, reason);
     *reply = (struct reply){.rcode = LDNS_RCODE_NXDOMAIN,
                             .excuse = reason == REASON_DENIED ? EXCUSE_DENIED : EXCUSE_NOT_LISTED};
+    if (reason == REASON_QUARANTINED)
+        reply->excuse = EXCUSE_QUARANTINED;
     return DNS_REFUSED;
 }
 

@@ -40,7 +40,9 @@ void judge_name(const struct sandbox *sandbox, const struct dname *name, struct 
     bool is_plain = dname_to_text(name, ruling->name);
     struct judged judged = {.verdict.reason = REASON_NAME_NOT_LISTED};
 
-    if (is_plain)
+    if (sandbox->is_quarantined)
+        judged.verdict.reason = REASON_QUARANTINED;
+    else if (is_plain)
         judged = policy_judge_name(&sandbox->policy, ruling->name, 0, 0);
     ruling->reason = judged.verdict.reason;
     ruling->found = judged.match.found;
@@ -50,7 +52,7 @@ void judge_name(const struct sandbox *sandbox, const struct dname *name, struct 
     ruling->is_wildcard = ruling->reason == REASON_NAME_RULE &&
                           !(ruling->found & (FOUND_ANY | FOUND_AUDIT)) &&
                           strcmp(judged.match.rule->name, ruling->name) != 0;
-    if (is_plain && ruling->reason != REASON_NAME_RULE && ruling->reason != REASON_DENIED)
+    if (is_plain && ruling->reason != REASON_NAME_RULE && !reason_is_final(ruling->reason))
         adopt_origin(sandbox, ruling);
     ruling->is_local = name_is_local(ruling->name);
 }

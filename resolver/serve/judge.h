@@ -6,7 +6,7 @@
 #include "resolver/serve/sandbox.h"
 
 struct ruling {
-    /* REASON_NAME_RULE, REASON_UNRESTRICTED, REASON_NAME_NOT_LISTED or REASON_DENIED. */
+    /* REASON_NAME_RULE, REASON_UNRESTRICTED, REASON_NAME_NOT_LISTED, or one that is final. */
     enum reason reason;
     bool may_answer;  /* an unlisted name may be, in audit mode */
     bool is_alias;    /* allowed because a listed name's CNAME chain holds it */

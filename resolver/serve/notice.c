@@ -57,7 +57,7 @@ static void send_verdict(struct sandbox *sandbox, const char *name, enum event_v
 
 static bool is_refusal(const struct notice *notice)
 {
-    return notice->reason == REASON_NAME_NOT_LISTED || notice->reason == REASON_DENIED;
+    return notice->reason == REASON_NAME_NOT_LISTED || reason_is_final(notice->reason);
 }
 
 static void hold(struct notice *notice, bool is_held)
@@ -223,7 +223,7 @@ static void hold_new(struct sandbox *sandbox, const char *name, uint16_t type, e
 
 void notice_refusal(struct sandbox *sandbox, const char *name, uint16_t type, enum reason reason)
 {
-    const char *host = reason == REASON_DENIED ? name : skip_service(name);
+    const char *host = reason_is_final(reason) ? name : skip_service(name);
 
     if (!*host || is_reverse(host))
         return;
@@ -262,7 +262,7 @@ static void note_address(struct sandbox *sandbox, const char *name)
 
     TAILQ_FOREACH (notice, &sandbox->notices, of_sandbox) {
         const char *host =
-            notice->is_held && notice->reason != REASON_DENIED ? skip_service(notice->name) : NULL;
+            notice->is_held && !reason_is_final(notice->reason) ? skip_service(notice->name) : NULL;
 
         if (host && (host != notice->name ? strcmp(host, name) == 0
                                           : notice->reason == REASON_NO_ADDRESS &&

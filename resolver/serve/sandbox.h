@@ -15,7 +15,8 @@ struct priming;
 struct sandbox {
     uint64_t id;
     struct held_policy *held_policy;
-    struct policy policy;   /* a shallow copy of that */
+    struct policy policy; /* a shallow copy of that */
+    bool is_quarantined;
     uint64_t busy_until_ns; /* how far it has drawn on its share of the resolver's time */
     struct grant_table *table;
     struct dns_sandbox_counters *counters;

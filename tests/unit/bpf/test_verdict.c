@@ -113,6 +113,9 @@ static struct outcome model_without_broker(const struct world *world)
 {
     if (world->attempt.place == PLACE_OWN_DNS)
         return (struct outcome){ACTION_PASS, REASON_LOCAL};
+    if (world->attempt.is_quarantined && world->attempt.place != PLACE_LOCAL &&
+        world->attempt.place != PLACE_OWN_SOCKET)
+        return (struct outcome){ACTION_REFUSE, REASON_QUARANTINED};
     if (world->attempt.place == PLACE_OTHER_DNS || world->is_docker_dns)
         return (struct outcome){ACTION_REFUSE, REASON_DNS_BYPASS};
     if (world->by_address & FOUND_DENY)
@@ -299,6 +302,11 @@ static void every_input_gets_the_models_verdict(void **state)
                                (k & 8 ? FOUND_BOUNDED : 0);
             /* Elsewhere the address settles it, or two names do as they do here. */
             with_every_stream(world, i == 0 && !(k & 1));
+            struct world quarantined = world;
+
+            quarantined.attempt.is_quarantined = true;
+            quarantined.attempt.way = k % 3;
+            with_every_stream(quarantined, false);
             for (size_t way = 0; i == 0 && way < 3 * COUNT(brokerings); way++) {
                 struct world brokered = world;
 
@@ -310,7 +318,8 @@ static void every_input_gets_the_models_verdict(void **state)
     }
     assert_int_equal(reasons_seen, all_reasons | 1U << REASON_SERVER_NAME |
                                        1U << REASON_BAD_OPENING | 1U << REASON_NO_LISTENER |
-                                       1ULL << REASON_NOT_BROKERED | 1ULL << REASON_ZERO_COPY);
+                                       1ULL << REASON_NOT_BROKERED | 1ULL << REASON_ZERO_COPY |
+                                       1ULL << REASON_QUARANTINED);
 }
 
 static void a_shown_name_alone_opens_no_address(void **state)
