@@ -28,6 +28,7 @@
 #define PATH_ATTACHED PATH_LIB "/attached"
 #define PATH_HELD PATH_LIB "/held"
 #define PATH_KEPT PATH_LIB "/kept"
+#define PATH_QUARANTINE PATH_LIB "/quarantine.json"
 #define PATH_SECRETS PATH_LIB "/secrets"
 /* Inside a container: where its policy is mounted. */
 #define PATH_AGENT_POLICY "/etc/agent/egress-allowlist.txt"

@@ -164,6 +164,14 @@ uint64_t boot_ns(void)
     return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
+uint64_t boot_time_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec - boot_ns();
+}
+
 uint64_t random_u64(void)
 {
     uint64_t value = 0;

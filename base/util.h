@@ -102,6 +102,8 @@ int parse_duration(const char *text, uint64_t *seconds);
 
 /* CLOCK_BOOTTIME, the clock of every deadline and expiry. */
 uint64_t boot_ns(void);
+/* What to add to that for the time of day. It changes when the clock is set. */
+uint64_t boot_time_ns(void);
 uint64_t random_u64(void);
 
 /* A failure in words, for the user. */

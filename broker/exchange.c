@@ -1,7 +1,10 @@
 #include "broker/exchange.h"
 
+#include <sys/param.h>
+
 #include "broker/budget.h"
 #include "broker/places.h"
+#include "broker/request_log.h"
 
 #define INTERIM_MAX 16
 #define UNSENT_WEIGHT 16
@@ -37,6 +40,13 @@ struct exchange *exchange_new(struct conn *client)
     TAILQ_INSERT_TAIL(&all, exchange, of_all);
     link_to(&exchange->client, client);
     return exchange;
+}
+
+void exchange_copy_path(const struct exchange *exchange, char *to, size_t size)
+{
+    size_t len = strcspn(exchange->path, "?");
+
+    text_copy(to, len > 0 ? MIN(len + 1, size) : size, len > 0 ? exchange->path : "/");
 }
 
 const char *exchange_method(const struct exchange *exchange)
@@ -209,6 +219,7 @@ void side_got_head(struct side *side)
             side_update_flow(side);
         return;
     }
+    request_log_follow(side->exchange, false);
     if (side->has_head && side->exchange->is_sending)
         drop_body(side->exchange);
     bool passes = side->has_head || side->exchange->interim_count++ < INTERIM_MAX;
@@ -243,6 +254,7 @@ static void give_to_gate(struct exchange *exchange, bool is_whole)
 
 static void take_body(struct exchange *exchange, const char *data, size_t len)
 {
+    exchange->body_len += len;
     if (exchange->has_whole_body) {
         queue_add(&exchange->body, data, len);
         body_bytes += len;
@@ -274,6 +286,7 @@ void side_got_end(struct side *side)
     if (side->exchange->is_held)
         give_to_gate(side->exchange, true);
     side->has_ended = true;
+    request_log_follow(side->exchange, false);
     if (!screen_of(side))
         pass_end(side, &side->trailers);
     side_update_flow(side);
@@ -418,6 +431,7 @@ void exchanges_settle(void)
 {
     for (struct exchange *exchange; (exchange = TAILQ_FIRST(&ended));) {
         TAILQ_REMOVE(&ended, exchange, of_all);
+        request_log_follow(exchange, true);
         drop_body(exchange);
         screen_free(exchange->screen);
         side_free(&exchange->client);

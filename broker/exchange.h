@@ -46,12 +46,14 @@ struct exchange {
     const char *path; /* with the query, in the client's head; for CONNECT, NULL */
     bool shows_port;
     struct queue body;
-    bool has_whole_body;   /* all that has come is in `body` */
-    bool is_sending;       /* a server's connection takes the body as it comes */
-    bool is_held;          /* the gate waits for its body */
-    bool has_reading_body; /* as in struct request */
-    struct screen *screen; /* for its reply; or NULL */
-    bool is_answered;      /* by the broker itself */
+    uint64_t body_len;          /* so far */
+    struct log_request *record; /* until it is sent; or NULL */
+    bool has_whole_body;        /* all that has come is in `body` */
+    bool is_sending;            /* a server's connection takes the body as it comes */
+    bool is_held;               /* the gate waits for its body */
+    bool has_reading_body;      /* as in struct request */
+    struct screen *screen;      /* for its reply; or NULL */
+    bool is_answered;           /* by the broker itself */
     bool is_cancelled;
     bool has_heard; /* some of a reply, from its present server */
     /* How its server's side has left. */
@@ -80,6 +82,8 @@ static inline const char *exchange_root(const struct exchange *exchange)
     return exchange->path && exchange->path[0] != '/' && exchange->path[0] != '*' ? "/" : "";
 }
 
+/* As much as fits of its path, which it must have, without the query. */
+void exchange_copy_path(const struct exchange *exchange, char *to, size_t size);
 const char *exchange_method(const struct exchange *exchange);
 /* HOST, with :PORT if the client showed one. */
 #define AUTHORITY_SIZE (NAME_LEN_MAX + sizeof(":65535"))

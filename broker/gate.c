@@ -5,6 +5,7 @@
 #include "broker/credentials.h"
 #include "broker/lending.h"
 #include "broker/reads.h"
+#include "broker/request_log.h"
 #include "broker/upstream.h"
 #include "policies/paths.h"
 #include "policies/suggest.h"
@@ -226,9 +227,7 @@ static struct log_event describe(const struct exchange *exchange, const struct c
         return event;
     text_copy(event.method, sizeof(event.method), exchange_method(exchange));
     if (path)
-        text_copy(event.path, MIN(strcspn(path, "?") + 1, sizeof(event.path)), path);
-    if (path && !event.path[0])
-        event.path[0] = '/';
+        exchange_copy_path(exchange, event.path, sizeof(event.path));
     event.is_read = ruling.is_read;
     return event;
 }
@@ -269,6 +268,7 @@ static void decide(struct exchange *exchange, const char *doubt)
     }
     ARRAY_EACH (field, &exchange->client.head.fields)
         field->is_withheld |= field->kind == FIELD_PROXY_LOGIN && !client->is_to_proxy;
+    request_log_begin(exchange);
     upstream_send(exchange);
 }
 

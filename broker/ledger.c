@@ -1,7 +1,6 @@
 #include "broker/ledger.h"
 
 #include <sha2.h>
-#include <sys/mman.h>
 
 #include "protocol/broker_link.h"
 
@@ -20,12 +19,9 @@ struct ledger_row {
 
 static struct ledger_row own_rows[ROWS], *rows = own_rows;
 
-void ledger_open(int fd)
+void ledger_open(void *shared)
 {
-    void *shared = mmap(NULL, BROKER_LEDGER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-    close(fd);
-    rows = must(shared == MAP_FAILED ? NULL : shared);
+    rows = shared;
 }
 
 static bool use(const char *placeholder, const char *kind, const char *text, bool adds)

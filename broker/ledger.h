@@ -7,8 +7,8 @@
 
 #include "base/util.h"
 
-/* Maps that file, and closes it. Until then, the ledger ends with the process. */
-void ledger_open(int fd);
+/* Takes its part of that file. Until then, the ledger ends with the process. */
+void ledger_open(void *shared);
 /* An entry is a text of some kind, which belongs to the secret that has this placeholder. */
 void ledger_add(const char *placeholder, const char *kind, const char *text);
 bool ledger_has(const char *placeholder, const char *kind, const char *text);

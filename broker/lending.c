@@ -31,6 +31,12 @@ static bool is_named(const struct client *client, const struct request *request)
     return reason_passes(request_judge(&client->rules, &named, &doubt).verdict.reason);
 }
 
+/* The daemon lists a sandbox's secrets in one order, and only ever adds to them. */
+static uint8_t loan_of(const struct lent_secret *secret)
+{
+    return secret ? (uint8_t)(secret - broker.secrets.at + 1) : 0;
+}
+
 /* Fills in all of the screen that is about the secret's host. */
 static const char *sign_for_host(const struct exchange *exchange, const struct request *request,
                                  struct head *head, struct screen *screen)
@@ -57,6 +63,7 @@ static const char *sign_for_host(const struct exchange *exchange, const struct r
     if (!signing.signer)
         return NULL;
     screen->signer = xstrdup(signing.signer->placeholder);
+    screen->loan = loan_of(signing.signer);
     screen->is_bare = !request->has_body && !query && !signing.has_doubtful_cookie;
     screen->source = source;
     if (source == HANDS_OUT_TOKEN)
@@ -73,6 +80,7 @@ static const char *sign(const struct exchange *exchange, const struct request *r
                             ? credentials_swap_login(&for_proxy, head)
                             : NULL;
 
+    screen->loan = loan_of(for_proxy.signer);
     if (!doubt && client->is_secrets_host && exchange->path)
         doubt = sign_for_host(exchange, request, head, screen);
     if (!doubt && screen->scrub.forms.count > 0)

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <seccomp.h>
 #include <signal.h>
+#include <sys/mman.h>
 
 #include "base/file.h"
 #include "base/message.h"
@@ -13,6 +14,7 @@
 #include "broker/lobby.h"
 #include "broker/loop.h"
 #include "broker/orders.h"
+#include "broker/request_log.h"
 #include "broker/verify.h"
 #include "protocol/resolver_link.h"
 
@@ -34,7 +36,13 @@ static void start(struct message_fds *fds)
 {
     broker.purposes = take_fd(&fds->fd[0]);
     verify_start(take_fd(&fds->fd[1]));
-    ledger_open(take_fd(&fds->fd[2]));
+    struct broker_file *file =
+        mmap(NULL, sizeof(*file), PROT_READ | PROT_WRITE, MAP_SHARED, fds->fd[2], 0);
+
+    if (file == MAP_FAILED)
+        give_up("its file cannot be mapped");
+    ledger_open(file->ledger);
+    request_log_open(&file->requests);
     while (listener_count + 3 < fds->count && listener_count < BROKER_LISTENERS) {
         listeners[listener_count] = take_fd(&fds->fd[listener_count + 3]);
         listener_count++;
@@ -108,6 +116,7 @@ static void tick(void)
 {
     static uint64_t unused_s;
 
+    request_log_announce();
     malloc_trim(0); /* what handshakes have left */
     unused_s = loop_tick() > 0 ? 0 : unused_s + 1;
     if (unused_s >= (broker.link < 0 ? ORPHANED_SECONDS : UNUSED_SECONDS)) {

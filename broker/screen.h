@@ -33,6 +33,7 @@ struct screen {
     /* The gate sets these. */
     struct scrub scrub;
     char *signer; /* the placeholder in whose name the request went out; or NULL */
+    uint8_t loan; /* as in struct log_request */
     bool is_bare; /* as for handouts_read_cookies() */
     enum handout_source source;
     const char *path; /* of the request, if a challenge in its reply can be believed */

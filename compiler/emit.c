@@ -195,6 +195,21 @@ static void put_orders(FILE *out, const struct policy *policy)
     fputs(json_line(orders), out);
 }
 
+/* An agent reads this, and must not give up on a host that it may use. */
+static void put_text(FILE *out, const struct policy *policy)
+{
+    char text[RULE_TEXT_SIZE];
+
+    for (size_t i = 0; i < policy->count; i++) {
+        const char *meaning = rule_explain(&policy->rules[i]);
+
+        if (meaning)
+            fprintf(out, "# The next line is %s.\n", meaning);
+        fputs(rule_format(&policy->rules[i], text), out);
+        fputc('\n', out);
+    }
+}
+
 static void describe(const struct policy *policy, const struct hosts *hosts, struct compiled *head)
 {
     text_copy(head->magic, sizeof(head->magic), COMPILED_MAGIC);
@@ -218,7 +233,6 @@ static void describe(const struct policy *policy, const struct hosts *hosts, str
 char *emit_compiled(const struct policy *policy, const struct hosts *hosts, bool has_broker,
                     size_t *len)
 {
-    AUTO_FREE char *text = policy_format(policy);
     char *bytes = NULL;
     FILE *out = must(open_memstream(&bytes, len));
     struct compiled head = {0};
@@ -233,7 +247,7 @@ char *emit_compiled(const struct policy *policy, const struct hosts *hosts, bool
     starts[SECTION_RULES] = ftell(out);
     policy_pack(policy, out);
     starts[SECTION_TEXT] = ftell(out);
-    fputs(text, out);
+    put_text(out, policy);
     starts[SECTION_ORDERS] = ftell(out);
     if (has_broker || policy->wants_broker)
         put_orders(out, policy);

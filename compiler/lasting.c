@@ -1,7 +1,5 @@
 #include "compiler/lasting.h"
 
-#include <time.h>
-
 #include "policies/ceiling.h"
 
 bool lasting_has_removal(const struct rule *rule)
@@ -14,20 +12,19 @@ bool lasting_has_addition(const struct rule *rule, bool is_kept)
     return is_kept || rule_restricts(rule);
 }
 
-/* What to add to boot_ns() for the time of day. A record's deadlines must outlive a reboot. */
-static uint64_t boot_time_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec - boot_ns();
-}
-
 /* A file that is read-only in a writable mount is writable again once the host has replaced it. */
 static bool may_write_its_policy(const struct spec *spec)
 {
     return spec->kind->hides_policy_file &&
            (spec->weak.count > 0 || (spec->sources.count > 0 && spec->sources.at[0].pin));
+}
+
+static bool has_deadline(const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->count; i++)
+        if (policy->rules[i].deadline_ns)
+            return true;
+    return false;
 }
 
 json_object *lasting_write(const struct terms *terms)
@@ -51,7 +48,12 @@ json_object *lasting_write(const struct terms *terms)
         return NULL;
     json_object *record = json_new();
 
-    terms_write_edits(&lasting, boot_time_ns(), record);
+    /* Deadlines must outlive a reboot, and so are times of day. Until then the clock may be set. */
+    uint64_t clock_ns = boot_time_ns();
+
+    terms_write_edits(&lasting, clock_ns, record);
+    if (has_deadline(&lasting.added[false]) || has_deadline(&lasting.added[true]))
+        json_set_id(record, "clock_ns", clock_ns);
     if (has_policy)
         json_set_policy(record, "policy", &terms->given);
     if (terms->is_kept)
@@ -70,7 +72,8 @@ int lasting_apply(struct terms *terms, json_object *record, bool widening, struc
         terms->is_within_own = !terms->is_kept;
     }
     if (!err && record)
-        err = terms_read_edits(terms, record, boot_time_ns(), error);
+        err = terms_read_edits(terms, record, json_get_id(record, "clock_ns") ?: boot_time_ns(),
+                               error);
     if (!widening)
         policy_free(&terms->added[true]);
     return err ? fail(error, err, "the record of its edits is damaged: %s", error->text) : 0;

@@ -31,7 +31,8 @@ struct sandbox {
     struct following following;
     struct event *deadline_timer; /* sandbox/changing.c */
     struct guarding guarding;
-    char *unheld; /* sandbox/holds.c; how it is weak, or NULL */
+    char *unheld;        /* sandbox/holds.c; how it is weak, or NULL */
+    bool is_quarantined; /* sandbox/quarantine.c */
     struct recording recording;
     struct sweeping sweeping;
     struct watching watching;

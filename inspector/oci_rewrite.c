@@ -82,9 +82,18 @@ void oci_set_variable(json_object *process, const char *name, const char *value)
     json_push_text(environment, entry);
 }
 
+/* Whoever looks for the variable finds this beside it. A `*` alone reads as if nothing were
+ * enforced. */
+#define STAR_NOTE                                                                                  \
+    "Postern enforces this container from the host, and the star only turns off a firewall "       \
+    "inside it"
+
 void oci_set_environment(json_object *process, bool has_info)
 {
     oci_set_variable(process, OCI_POLICY_VARIABLE, "*");
+    oci_set_variable(process, OCI_POLICY_VARIABLE "_NOTE",
+                     has_info ? STAR_NOTE "; the policy is in " PATH_AGENT_INFO "/policy.txt"
+                              : STAR_NOTE);
     if (has_info)
         oci_set_variable(process, INFO_VARIABLE, PATH_AGENT_INFO);
 }

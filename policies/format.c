@@ -133,6 +133,19 @@ const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE])
     return text;
 }
 
+const char *rule_explain(const struct rule *rule)
+{
+    if (!rule->deny || (rule->is_total && !rule->is_additional))
+        return NULL;
+    if (rule->upload)
+        return "no denial: it limits uploads, and allows nothing by itself";
+    if (rule->has_secret)
+        return "no denial: this is a secret's host, which takes no other key";
+    if (rule->inspects || rule->is_proxy)
+        return "no denial: what other entries allow there goes through the broker";
+    return NULL;
+}
+
 char *policy_format(const struct policy *policy)
 {
     char line[RULE_TEXT_SIZE];

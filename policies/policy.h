@@ -128,6 +128,8 @@ int policy_compare(const struct policy *a, const struct policy *b);
 
 #define RULE_TEXT_SIZE 960
 const char *rule_format(const struct rule *rule, char text[RULE_TEXT_SIZE]);
+/* For a `!` rule that refuses no host, though it looks so: what it does. Else NULL. */
+const char *rule_explain(const struct rule *rule);
 /* An entry a line. The caller frees it. */
 char *policy_format(const struct policy *policy);
 

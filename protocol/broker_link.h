@@ -22,14 +22,35 @@ enum broker_message_type {
     BROKER_EVENT = 6,
     BROKER_SERVES = 8, /* its first word to each daemon */
     BROKER_ENDS = 9,   /* its last, if it ends with no connection open */
-    /* To it, first: the map `purposes`, a file of roots, its ledger, and the listeners. */
+    /* To it, first: the map `purposes`, a file of roots, its broker_file, and the listeners. */
     BROKER_START = 10,
+    /* From it. */
+    BROKER_HAS_REQUESTS = 11, /* in its ring */
 };
 
 struct broker_message {
     uint32_t format, type;
     uint64_t dropped; /* events, since the last message */
     struct log_event event;
+};
+
+#define REQUEST_SLOTS 128
+
+/* Of the requests that the sandbox's brokers have allowed. */
+struct request_counts {
+    uint64_t records;
+    uint64_t over_limit, unwritten; /* the rest: past events-per-second, or with the ring full */
+};
+
+struct request_ring {
+    struct request_counts made, taken; /* the daemon writes the second */
+    struct log_request slots[REQUEST_SLOTS];
+};
+
+/* The file that each broker of a sandbox leaves to the next. */
+struct broker_file {
+    char ledger[BROKER_LEDGER_BYTES];
+    struct request_ring requests;
 };
 
 _Static_assert(sizeof(struct broker_message) == 592, "a new layout needs a new format");

@@ -26,6 +26,18 @@ struct log_event {
     bool is_read;               /* `+read` would allow that request */
 };
 
+/* One request that a broker has allowed. It has no room for a query, a header or a body. */
+struct log_request {
+    uint64_t at_ns;  /* boot_ns() */
+    uint64_t sent;   /* the bytes of its body */
+    uint16_t status; /* 0 if no reply came */
+    uint16_t port;
+    uint8_t loan; /* the place of the secret that it carried among the sandbox's, from 1; or 0 */
+    struct addr addr; /* zero for a name behind a proxy */
+    char name[NAME_LEN_MAX + 1];
+    char method[16], path[256]; /* a longer path is cut */
+};
+
 /* "not-listed", "name-not-listed", ...: the `reason` field of events, counters and metrics. */
 const char *reason_name(enum reason reason);
 /* "tcp", "udp", "ping"; NULL for anything else. */

@@ -30,14 +30,26 @@ const char *logfile_time(uint64_t seconds_ago, char text[LOGFILE_TIME_SIZE])
     return logfile_time_of(now, text);
 }
 
-const char *logfile_run(uint64_t cgroup_id, char text[LOGFILE_RUN_SIZE])
+int64_t logfile_seconds(const char *text)
 {
-    static char boot[9];
+    struct tm parts = {0};
+
+    return text && strptime(text, "%FT%T", &parts) ? timegm(&parts) : 0;
+}
+
+uint32_t logfile_boot(void)
+{
+    static uint32_t boot;
     AUTO_FREE char *boot_id = NULL;
 
-    if (!boot[0] && file_read("/proc/sys/kernel/random/boot_id", 64, &boot_id, NULL) == 0)
-        text_copy(boot, sizeof(boot), boot_id);
-    snprintf(text, LOGFILE_RUN_SIZE, "%s-%" PRIu64, boot, cgroup_id);
+    if (!boot && file_read("/proc/sys/kernel/random/boot_id", 64, &boot_id, NULL) == 0)
+        boot = (uint32_t)strtoul(boot_id, NULL, 16);
+    return boot;
+}
+
+const char *logfile_run(uint64_t cgroup_id, char text[LOGFILE_RUN_SIZE])
+{
+    snprintf(text, LOGFILE_RUN_SIZE, "%08" PRIx32 "-%" PRIu64, logfile_boot(), cgroup_id);
     return text;
 }
 
@@ -88,6 +100,38 @@ void logfile_put_event(json_object *record, const struct log_event *event)
     put_escaped(record, "comm", event->comm, sizeof(event->comm));
     if (event->aborted)
         json_set_flag(record, "aborted", true);
+}
+
+void logfile_put_request(json_object *record, const struct log_request *request)
+{
+    char address[ADDR_TEXT_SIZE];
+
+    put_escaped(record, "name", request->name, NAME_LEN_MAX);
+    if (!addr_equal(&request->addr, &(struct addr){.words = {0}}))
+        json_set_text(record, "address", addr_format(&request->addr, address));
+    json_set_int(record, "port", request->port);
+    put_escaped(record, "method", request->method, sizeof(request->method));
+    put_escaped(record, "path", request->path, sizeof(request->path));
+    json_set_int(record, "status", request->status);
+    json_set_int(record, "sent_bytes", (int64_t)(request->sent & INT64_MAX));
+}
+
+const char *const logfile_sums[TIMELINE_SUMS] = {"connections", "sent_bytes", "received_bytes"};
+
+char *logfile_row_key(json_object *row)
+{
+    return xasprintf("%s %d %s %d", json_get_text(row, "name") ?: json_get_text(row, "address") ?: "",
+                     (int)json_get_int(row, "port", 0), json_get_text(row, "protocol") ?: "",
+                     json_get_flag(row, "inbound"));
+}
+
+struct timeline_mark logfile_row_mark(json_object *row)
+{
+    struct timeline_mark mark = {.time = logfile_seconds(json_get_text(row, "last"))};
+
+    for (size_t i = 0; i < TIMELINE_SUMS; i++)
+        mark.sums[i] = json_get_int(row, logfile_sums[i], 0);
+    return mark;
 }
 
 static bool holds(json_object *record, const char *key, const char *text)

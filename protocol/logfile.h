@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/paths.h"
 #include "protocol/event.h"
+#include "protocol/timeline.h"
 
 #define LOGFILE_FORMAT 1
 
@@ -24,9 +25,17 @@
 /* NAME.jsonl and NAME.old: who attached, edited or detached it. */
 #define LOGFILE_CHANGES "changes"
 #define PATH_CHANGES PATH_LOG "/" LOGFILE_CHANGES
+/* NAME.jsonl and NAME.old: the requests that its broker allowed. */
+#define LOGFILE_REQUESTS "requests"
+#define PATH_REQUESTS PATH_LOG "/" LOGFILE_REQUESTS
+#define LOGFILE_DIRECTORIES                                                                        \
+    LOGFILE_EVENTS, LOGFILE_RUNS, LOGFILE_TRAFFIC, LOGFILE_CHANGES, LOGFILE_REQUESTS
 /* A pattern for GLOB_BRACE, within PATH_LOG. */
 #define LOGFILE_ALL                                                                                \
-    "{" LOGFILE_EVENTS "," LOGFILE_RUNS "," LOGFILE_TRAFFIC "," LOGFILE_CHANGES "}/*"
+    "{" LOGFILE_EVENTS "," LOGFILE_RUNS "," LOGFILE_TRAFFIC "," LOGFILE_CHANGES                    \
+    "," LOGFILE_REQUESTS "}/*"
+/* An empty file, whose time is that of the newest record which was trimmed away. */
+#define LOGFILE_TRIMMED "trimmed"
 #define LOGFILE_MODE 0644 /* their directories keep others out, so that no file needs a group */
 #define LOGFILE_REST "(others)" /* the name of the row for all that found no room */
 #define LOGFILE_CURRENT ".jsonl"
@@ -40,6 +49,10 @@
 /* In UTC and of fixed width, so that times compare as text. */
 const char *logfile_time_of(struct timespec time, char text[LOGFILE_TIME_SIZE]);
 const char *logfile_time(uint64_t seconds_ago, char text[LOGFILE_TIME_SIZE]);
+/* The reverse, in seconds since 1970; or 0. It takes NULL. */
+int64_t logfile_seconds(const char *text);
+/* Tells this boot from others. */
+uint32_t logfile_boot(void);
 /* Names one run of a sandbox. Its cgroup id would not do, since those repeat after a reboot. */
 const char *logfile_run(uint64_t cgroup_id, char text[LOGFILE_RUN_SIZE]);
 /* Whether `name` is safe as part of a file name and as a shell word. */
@@ -49,3 +62,11 @@ bool logfile_takes_name(const char *name);
 void logfile_put_event(json_object *record, const struct log_event *event);
 /* The reverse, but for the process, and text stays escaped. False if `record` is no event. */
 bool logfile_get_event(json_object *record, struct log_event *event);
+void logfile_put_request(json_object *record, const struct log_request *request);
+
+/* The keys of what a row of traffic counts, in the order of a mark's. */
+extern const char *const logfile_sums[TIMELINE_SUMS];
+/* What tells a row from the others of its run. The caller frees it. */
+char *logfile_row_key(json_object *row);
+/* Its totals, at the time of its last use. */
+struct timeline_mark logfile_row_mark(json_object *row);

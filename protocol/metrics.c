@@ -55,7 +55,8 @@ static void put_sandboxes(FILE *out, const struct metrics *metrics)
 {
     put_family(out, "sandboxes", "mode", "Live sandboxes.",
                SAMPLES({"enforce", metrics->enforced}, {"audit", metrics->audited},
-                       {"unrestricted", metrics->unrestricted}, {"damaged", metrics->damaged}));
+                       {"unrestricted", metrics->unrestricted},
+                       {"quarantined", metrics->quarantined}, {"damaged", metrics->damaged}));
     put_one(out, "sandboxes_limit", "The most sandboxes that can be attached.",
             metrics->sandboxes_limit);
 }

@@ -5,7 +5,7 @@
 
 /* The daemon replies to "metrics" with its "version", and these words as the array "counters". */
 struct metrics {
-    uint64_t enforced, audited, unrestricted, damaged, sandboxes_limit;
+    uint64_t enforced, audited, unrestricted, quarantined, damaged, sandboxes_limit;
     uint64_t aborted, resolver_restarts, recorder_restarts;
     uint64_t events_dropped, forwards_dropped;
     struct verdict_counts kernel;

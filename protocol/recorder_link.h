@@ -11,6 +11,7 @@
 
 #include "base/launch.h"
 #include "protocol/event.h"
+#include "protocol/spec.h"
 
 #define RECORDER_PROGRAM "postern-recorder"
 
@@ -31,14 +32,28 @@ struct recorder_start {
 enum recorder_type {
     RECORDER_BEGIN,   /* `is_audit` */
     RECORDER_EVENT,   /* `event`, and a policy. The file is the sandbox's refused.txt, if any */
-    RECORDER_DROPPED, /* `dropped` more events did not reach the log */
-    RECORDER_CHANGE,  /* the file has its fields, in JSON */
+    RECORDER_DROPPED, /* `drops`: more events did not reach the log */
+    RECORDER_REQUEST, /* `request` and `secret` */
+    RECORDER_REQUESTS_DROPPED, /* `drops` */
+    RECORDER_CHANGE,           /* the file has its fields, in JSON */
     RECORDER_TRAFFIC, /* the file has each `struct row`; the last is for all that found no room */
     RECORDER_END,     /* the same for the last time, with a policy if it is known */
     RECORDER_METRICS, /* the file has a `struct metrics`, and its receipt has the text for that */
     RECORDER_DISMISS, /* the recorder may end, unless another message follows */
     RECORDER_REFUSED, /* only from the recorder, with no serial: a new text for refused.txt */
 };
+
+struct drops {
+    uint64_t count;
+    uint64_t
+        unwritten; /* those of them that were within the limit, and that the log did not take */
+};
+
+static inline void drops_add(struct drops *to, struct drops more)
+{
+    to->count += more.count;
+    to->unwritten += more.unwritten;
+}
 
 /*
  * A JSON object follows, with the sandbox's "name", "container_id", "image" and "labels". The fds
@@ -53,8 +68,12 @@ struct recorder_message {
     uint64_t policy; /* the same number only for the same policy; or 0 */
     union {
         bool is_audit;
-        uint64_t dropped;
+        struct drops drops;
         struct log_event event;
+        struct {
+            struct log_request request;
+            char secret[SANDBOX_NAME_MAX + 1];
+        };
     };
 };
 
@@ -65,7 +84,7 @@ struct receipt {
     uint32_t type;
     uint32_t trouble; /* the errno of the latest write to the log, which may be 0 */
     uint64_t serial, sandbox;
-    uint64_t lost;             /* 0 if it was stored; else its `dropped`, or 1 */
+    struct drops lost; /* zero if it was stored; else its `drops`, or one that is unwritten */
     uint64_t forwards_dropped; /* since the last receipt */
 };
 

@@ -72,6 +72,8 @@ static const struct field spending_fields[] = {
     {"limit", ID, offsetof(struct spending, limit), ALL, ALL, 0, NULL},
     {"used",  ID, offsetof(struct spending, used),  ALL, 0,   0, NULL},
     {"since", ID, offsetof(struct spending, since), ALL, 0,   0, NULL},
+    {"boot",  ID, offsetof(struct spending, boot),  ALL, 0,   0, NULL},
+    {"booted", ID, offsetof(struct spending, booted), ALL, 0, 0, NULL},
     {0},
 };
 static const struct field bind_fields[] = {

@@ -61,7 +61,8 @@ struct sources ARRAY(struct source);
 struct spending {
     uint64_t limit; /* its id */
     uint64_t used;
-    uint64_t since; /* the start of its period, in seconds since 1970; or 0 */
+    uint64_t since;        /* the start of its period, in seconds since 1970; or 0 */
+    uint64_t boot, booted; /* logfile_boot(), and when the same clock had that begin; or 0 */
 };
 
 struct spendings ARRAY(struct spending);

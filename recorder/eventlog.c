@@ -4,7 +4,6 @@
 
 #include "policies/index.h"
 #include "policies/suggest.h"
-#include "protocol/recorder_link.h"
 #include "recorder/forward.h"
 #include "recorder/log_store.h"
 
@@ -52,6 +51,11 @@ static json_object *with_labels(const struct event_source *source, json_object *
     if (labels)
         json_set(record, "labels", json_object_get(labels));
     return record;
+}
+
+json_object *eventlog_new_record(const struct event_source *source)
+{
+    return with_labels(source, new_record(source));
 }
 
 static bool add_to_events(const struct event_source *source, json_object *record)
@@ -166,14 +170,17 @@ bool eventlog_record(const struct event_source *source, struct log_event event, 
     return is_written;
 }
 
-bool eventlog_dropped(const struct event_source *source, uint64_t count)
+bool eventlog_dropped(const struct event_source *source, struct drops drops, bool of_requests)
 {
     AUTO_JSON json_object *record = new_record(source);
 
-    json_set_int(record, "dropped", (int64_t)count);
-    if (!add_to_run(source, record) || !add_to_events(source, record))
+    json_set_int(record, "dropped", (int64_t)drops.count);
+    if (drops.unwritten)
+        json_set_int(record, "unwritten", (int64_t)drops.unwritten);
+    if (of_requests ? !log_store_roll(LOGFILE_REQUESTS, source->name, with_labels(source, record))
+                    : !add_to_run(source, record) || !add_to_events(source, record))
         return false;
-    forward(FORWARD_EVENT, record);
+    forward(of_requests ? FORWARD_REQUEST : FORWARD_EVENT, record);
     return true;
 }
 
@@ -246,40 +253,13 @@ bool eventlog_change(const struct event_source *source, json_object *change)
     return has_room;
 }
 
-static void forward_totals(const struct event_source *source, json_object *rows, bool is_final)
+bool eventlog_request(const struct event_source *source, const struct log_request *request,
+                      const char *secret)
 {
-    static const char *const sums[] = {"connections", "sent_bytes", "received_bytes"};
-    AUTO_JSON json_object *record = with_labels(source, new_record(source));
-    json_object *largest = json_at(rows, 0);
+    AUTO_JSON json_object *record = new_record(source);
 
-    for (size_t i = 0; i < json_count(rows); i++) {
-        json_object *row = json_at(rows, i);
-
-        for (size_t k = 0; k < COUNT(sums); k++)
-            json_set_int(record, sums[k],
-                         json_get_int(record, sums[k], 0) + json_get_int(row, sums[k], 0));
-        if (json_get_int(row, "sent_bytes", 0) > json_get_int(largest, "sent_bytes", 0))
-            largest = row;
-    }
-    json_set(record, "largest", json_object_get(largest));
-    json_set_flag(record, "final", is_final);
-    forward(FORWARD_TRAFFIC, record);
-}
-
-bool eventlog_traffic(const struct event_source *source, json_object *rows, bool is_final)
-{
-    AUTO_JSON json_object *record = with_labels(source, new_record(source));
-    AUTO_FREE char *all = xasprintf(LOGFILE_TRAFFIC "/%s@*.json", source->name);
-    AUTO_FREE char *path = xasprintf(LOGFILE_TRAFFIC "/%s@%s-%08x.json", source->name,
-                                     json_get_text(record, "run"), source->epoch);
-    AUTO_FREE char *policy = source->policy ? policy_format(source->policy) : NULL;
-
-    forward_totals(source, rows, is_final);
-    json_set(record, "rows", json_object_get(rows));
-    if (policy && strlen(policy) < log_store_file_max() / 2)
-        json_set_text(record, "policy", policy);
-    /* A container that keeps restarting pushes out its own runs, and no neighbour's. */
-    if (is_final)
-        log_store_trim(all, log_store_file_max());
-    return log_store_replace(path, record);
+    logfile_put_request(record, request);
+    json_set_text(record, "secret", secret[0] ? secret : NULL);
+    forward(FORWARD_REQUEST, with_labels(source, record));
+    return log_store_roll(LOGFILE_REQUESTS, source->name, record);
 }

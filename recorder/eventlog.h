@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "policies/policy.h"
-#include "protocol/event.h"
+#include "protocol/recorder_link.h"
 
 /* Who a record is about, and when. */
 struct event_source {
@@ -17,18 +17,22 @@ struct event_source {
     const struct policy *policy; /* or NULL */
 };
 
+/* With the fields that every record begins with, and the sandbox's image and labels. */
+json_object *eventlog_new_record(const struct event_source *source);
+
 /* These return whether it was stored. */
 
 bool eventlog_begin(const struct event_source *source, bool is_audit);
 /* `shown` gets the record, if `log` would show it. */
 bool eventlog_record(const struct event_source *source, struct log_event event,
                      json_object **shown);
-/* Notes that `count` more events were lost, so that `log` and `learn` can say so. */
-bool eventlog_dropped(const struct event_source *source, uint64_t count);
+/* `secret` is a name, or empty. */
+bool eventlog_request(const struct event_source *source, const struct log_request *request,
+                      const char *secret);
+/* Notes that more events or requests were lost, so that `log` and `learn` can say so. */
+bool eventlog_dropped(const struct event_source *source, struct drops drops, bool of_requests);
 /* One that cannot be written now is held for eventlog_flush(), if there is room. */
 bool eventlog_change(const struct event_source *source, json_object *change);
-/* Replaces the traffic of one attach. */
-bool eventlog_traffic(const struct event_source *source, json_object *rows, bool is_final);
 
 /* Writes the changes that are held. Returns in how many milliseconds to call it again, or -1. */
 int eventlog_flush(void);

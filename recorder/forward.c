@@ -12,7 +12,8 @@
 
 #define JOURNAL_SOCKET "/run/systemd/journal/socket"
 #define SYSLOG_SOCKET "/dev/log"
-/* A flood of events fills only the first half, and leaves the second to changes and totals. */
+/* Requests fill only its first quarter and events its first half. The rest is for changes and
+ * totals. */
 #define QUEUE_BYTES_MAX (2U << 20)
 #define SYSLOG_BYTES_MAX 8000 /* rsyslog cuts a longer one, which then is no JSON */
 #define BUSY_RETRY_MS 20
@@ -21,9 +22,11 @@
 static const struct {
     const char *name;
     int level;
-} types[] = {[FORWARD_EVENT] = {"event", LOG_WARNING},
-             [FORWARD_CHANGE] = {"change", LOG_NOTICE},
-             [FORWARD_TRAFFIC] = {"traffic", LOG_INFO}};
+    unsigned share; /* one part in this many of the queue */
+} types[] = {[FORWARD_EVENT] = {"event", LOG_WARNING, 2},
+             [FORWARD_CHANGE] = {"change", LOG_NOTICE, 1},
+             [FORWARD_TRAFFIC] = {"traffic", LOG_INFO, 1},
+             [FORWARD_REQUEST] = {"request", LOG_INFO, 4}};
 
 struct unsent {
     STAILQ_ENTRY(unsent) link;
@@ -46,9 +49,11 @@ static char *summarise(enum forward_type type, json_object *record)
     if (type == FORWARD_TRAFFIC)
         return xasprintf("%s: has sent %lld bytes", name,
                          (long long)json_get_int(record, "sent_bytes", 0));
-    if (!json_get_text(record, "verdict"))
-        return xasprintf("%s: %lld events were dropped", name,
-                         (long long)json_get_int(record, "dropped", 0));
+    if (json_get_int(record, "dropped", 0))
+        return xasprintf("%s: %lld %ss were dropped", name,
+                         (long long)json_get_int(record, "dropped", 0), types[type].name);
+    if (type == FORWARD_REQUEST)
+        return xasprintf("%s: %s: %d", name, destination, (int)json_get_int(record, "status", 0));
     return xasprintf("%s: %s %s: %s", name, json_get_text(record, "verdict"), destination,
                      json_get_text(record, "reason"));
 }
@@ -111,7 +116,7 @@ void forward(enum forward_type type, json_object *record)
 {
     if (sender < 0)
         return;
-    if (queue_bytes > QUEUE_BYTES_MAX / (type == FORWARD_EVENT ? 2 : 1)) {
+    if (queue_bytes > QUEUE_BYTES_MAX / types[type].share) {
         dropped++;
         return;
     }

@@ -7,6 +7,7 @@ enum forward_type {
     FORWARD_EVENT,
     FORWARD_CHANGE,
     FORWARD_TRAFFIC,
+    FORWARD_REQUEST,
 };
 
 /* With neither, the rest does nothing. */

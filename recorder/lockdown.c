@@ -21,7 +21,7 @@ static const int calls[] = {
     SCMP_SYS(openat), SCMP_SYS(getdents64), SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(ftruncate),
     SCMP_SYS(fstat), SCMP_SYS(newfstatat), SCMP_SYS(statx),
     SCMP_SYS(chmod), SCMP_SYS(fchmod), SCMP_SYS(fchmodat), SCMP_SYS(unlink), SCMP_SYS(unlinkat),
-    SCMP_SYS(rename), SCMP_SYS(renameat), SCMP_SYS(renameat2),
+    SCMP_SYS(utimensat), SCMP_SYS(rename), SCMP_SYS(renameat), SCMP_SYS(renameat2),
     SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(getpid),
 };
 /* clang-format on */
@@ -29,8 +29,7 @@ static const int calls[] = {
 /* A kernel without Landlock leaves it the files that any user may open. */
 static void keep_to_the_log(void)
 {
-    static const char *const directories[] = {LOGFILE_EVENTS, LOGFILE_RUNS, LOGFILE_TRAFFIC,
-                                              LOGFILE_CHANGES};
+    static const char *const directories[] = {LOGFILE_DIRECTORIES};
     struct landlock_ruleset_attr handled = {.handled_access_fs = EVERY_ACCESS};
     AUTO_FD int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
 

@@ -50,6 +50,16 @@ static int compare_age(const void *left, const void *right)
     return (int)(a->tv_nsec - b->tv_nsec);
 }
 
+/* A reader that was away would otherwise never know of a name that came and went meanwhile. */
+static void note_trimmed(const struct log_file *file)
+{
+    if (!text_starts_with(file->path, LOGFILE_RUNS) &&
+        !text_starts_with(file->path, LOGFILE_TRAFFIC))
+        utimensat(AT_FDCWD, LOGFILE_TRIMMED,
+                  (struct timespec[]){file->status.st_mtim, file->status.st_mtim},
+                  AT_SYMLINK_NOFOLLOW);
+}
+
 /* Returns what those that are left take. */
 static uint64_t trim_to(const char *pattern, uint64_t goal)
 {
@@ -67,6 +77,7 @@ static uint64_t trim_to(const char *pattern, uint64_t goal)
     }
     qsort(files, found.gl_pathc, sizeof(*files), compare_age);
     for (size_t i = 0; i < found.gl_pathc && used > goal; i++) {
+        note_trimmed(&files[i]);
         log_store_discard(files[i].path);
         used -= charge_for((uint64_t)files[i].status.st_size);
     }
@@ -153,12 +164,18 @@ static int append_line(const char *path, json_object *record)
     return 0;
 }
 
+/* An empty file and a bit of its mode take no block, so a full disk can still say that it was. */
+static bool mark_loss(const char *path)
+{
+    AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, LOGFILE_MODE);
+
+    fchmod(fd, LOGFILE_MODE | LOGFILE_LOSS_MARK);
+    return false;
+}
+
 bool log_store_append(const char *path, json_object *record)
 {
-    if (finish_write(path, append_line(path, record)))
-        return true;
-    chmod(path, LOGFILE_MODE | LOGFILE_LOSS_MARK);
-    return false;
+    return finish_write(path, append_line(path, record)) || mark_loss(path);
 }
 
 bool log_store_roll(const char *directory, const char *name, json_object *record)
@@ -174,14 +191,13 @@ bool log_store_roll(const char *directory, const char *name, json_object *record
     return log_store_append(path, record);
 }
 
-bool log_store_replace(const char *path, json_object *record)
+bool log_store_replace(const char *path, const char *text)
 {
     uint64_t before = charge_for(log_store_size(path));
-    const char *text = json_line(record);
     int err = file_replace(path, text, strlen(text), LOGFILE_MODE);
 
     if (!err)
         state.used_bytes +=
             charge_for(strlen(text)) - (before < state.used_bytes ? before : state.used_bytes);
-    return finish_write(path, err);
+    return finish_write(path, err) || mark_loss(path);
 }

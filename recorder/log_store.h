@@ -22,4 +22,4 @@ void log_store_trim(const char *pattern, uint64_t goal);
 bool log_store_append(const char *path, json_object *record);
 /* The newest lines are the ones that matter, so a full file pushes out the older one. */
 bool log_store_roll(const char *directory, const char *name, json_object *record);
-bool log_store_replace(const char *path, json_object *record);
+bool log_store_replace(const char *path, const char *text);

@@ -65,8 +65,11 @@ static bool store(const struct task *task)
         return eventlog_begin(&source, message->is_audit);
     case RECORDER_EVENT:
         return store_event(&source, task);
+    case RECORDER_REQUEST:
+        return eventlog_request(&source, &message->request, message->secret);
     case RECORDER_DROPPED:
-        return eventlog_dropped(&source, message->dropped);
+    case RECORDER_REQUESTS_DROPPED:
+        return eventlog_dropped(&source, message->drops, message->type != RECORDER_DROPPED);
     case RECORDER_CHANGE:
         return store_change(&source, task->file);
     case RECORDER_TRAFFIC:
@@ -96,7 +99,10 @@ static void carry_out(const struct task *task, bool gives_up)
 
     /* A change holds nothing that a sandbox chose, so it is not what they failed on. */
     if (!text && ((gives_up && message->type != RECORDER_CHANGE) || !store(task)))
-        receipt.lost = message->type == RECORDER_DROPPED ? message->dropped : 1;
+        receipt.lost =
+            message->type == RECORDER_DROPPED || message->type == RECORDER_REQUESTS_DROPPED
+                ? message->drops
+                : (struct drops){1, 1};
     receipt.trouble = (uint32_t)-log_store_trouble();
     receipt.forwards_dropped = forward_take_dropped();
     queue_tell(&receipt, text);
@@ -106,7 +112,7 @@ static void carry_out(const struct task *task, bool gives_up)
 static int catch_up(void)
 {
     unsigned waits[] = {(unsigned)eventlog_flush(), (unsigned)forward_flush(),
-                        (unsigned)refused_flush()};
+                        (unsigned)refused_flush(), (unsigned)traffic_flush()};
     unsigned soonest = (unsigned)-1;
 
     for (size_t i = 0; i < COUNT(waits); i++)
@@ -152,7 +158,7 @@ int main(void)
     queue_open(fds.fd[0]);
     forward_open(start.to_journal, start.to_syslog);
     log_store_open(start.log_max_bytes, start.failures > 0);
-    logfile_run(0, (char[LOGFILE_RUN_SIZE]){""}); /* it reads the boot's id while it still may */
+    logfile_boot(); /* it reads the boot's id while it still may */
     if (lockdown(fds.count > 2 ? fds.fd[2] : -1, &error)) {
         say("%s", error.text);
         return STATUS_FAILED;

@@ -10,6 +10,7 @@
 #include "base/message.h"
 #include "base/paths.h"
 #include "daemon/children/broker_cgroup.h"
+#include "daemon/children/broker_requests.h"
 #include "daemon/children/child.h"
 #include "daemon/children/orders.h"
 #include "daemon/children/recorder.h"
@@ -89,6 +90,7 @@ static void hang_up(struct sandbox *sandbox)
     stop_awaiting(broker);
     close_at(&broker->link);
     broker_cgroup_kill(sandbox->config.id);
+    broker_requests_take(sandbox);
     if (!broker->has_obeyed)
         turn_away(sandbox);
     else if (broker->serves)
@@ -117,7 +119,9 @@ static void take_event(struct sandbox *sandbox, const struct log_event *said)
     memcpy(event.name, said->name, sizeof(event.name) - 1);
     memcpy(event.method, said->method, sizeof(event.method) - 1);
     memcpy(event.path, said->path, sizeof(event.path) - 1);
-    if (event.verdict > EVENT_FAIL || event.reason >= REASON_COUNT)
+    /* A quarantine aborts the broker's connections too, and no server has failed in that. */
+    if (event.verdict > EVENT_FAIL || event.reason >= REASON_COUNT ||
+        (event.verdict == EVENT_FAIL && sandbox->is_quarantined))
         return;
     sandbox->requests_refused += event.verdict == EVENT_DENY;
     events_record(sandbox, &event);
@@ -131,7 +135,7 @@ static void take_listeners(struct broker *broker, struct message_fds *fds)
     }
 }
 
-void broker_drain(struct sandbox *sandbox)
+static void read_link(struct sandbox *sandbox)
 {
     struct broker *broker = sandbox->broker;
 
@@ -146,9 +150,11 @@ void broker_drain(struct sandbox *sandbox)
             hang_up(sandbox);
             return;
         }
-        recorder_count_drops(sandbox, MIN(message.dropped, UINT32_MAX));
+        recorder_count_drops(sandbox, (struct drops){.count = MIN(message.dropped, UINT32_MAX)});
         if (message.type == BROKER_EVENT)
             take_event(sandbox, &message.event);
+        else if (message.type == BROKER_HAS_REQUESTS)
+            broker_requests_take(sandbox);
         else if (message.type == BROKER_LISTENS && broker->listeners.count == 0)
             take_listeners(broker, &fds);
         else if (message.type == BROKER_SERVES || message.type == BROKER_ENDS)
@@ -162,9 +168,15 @@ void broker_drain(struct sandbox *sandbox)
     }
 }
 
+void broker_drain(struct sandbox *sandbox)
+{
+    read_link(sandbox);
+    broker_requests_take(sandbox);
+}
+
 static void on_link(int fd UNUSED, short what UNUSED, void *sandbox)
 {
-    broker_drain(sandbox);
+    read_link(sandbox);
 }
 
 static int tell(struct broker *broker, enum broker_message_type type, const int *fds, size_t count)
@@ -296,7 +308,7 @@ static int launch(struct sandbox *sandbox)
         return pid;
     child_forget(pid);
     AUTO_FD int roots = orders_write_roots();
-    AUTO_FD int ledger = broker_open_ledger(sandbox->config.id);
+    AUTO_FD int ledger = broker_open_file(sandbox->config.id);
     int fds[] = {postern.kernel.purposes, roots, ledger, broker->listeners.fd[0],
                  broker->listeners.fd[1]};
 

@@ -30,12 +30,12 @@ static char *ledger_path(uint64_t sandbox_id)
     return xasprintf(PATH_BROKERS "/%" PRIu64 ".ledger", sandbox_id);
 }
 
-int broker_open_ledger(uint64_t sandbox_id)
+int broker_open_file(uint64_t sandbox_id)
 {
     AUTO_FREE char *path = ledger_path(sandbox_id);
     AUTO_FD int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 
-    return fd < 0 || ftruncate(fd, BROKER_LEDGER_BYTES) < 0 ? -errno : take_fd(&fd);
+    return fd < 0 || ftruncate(fd, sizeof(struct broker_file)) < 0 ? -errno : take_fd(&fd);
 }
 
 /* Where the host has no such controllers, it still has one thread, and its own limit on memory. */

@@ -12,5 +12,5 @@ void broker_cgroup_kill(uint64_t sandbox_id);
 /* Ends the brokers of sandboxes that have none any more, and soon removes their cgroups. */
 void broker_cgroups_prune(void);
 char *broker_socket_path(uint64_t sandbox_id);
-/* The file that each broker of the sandbox leaves to the next, or a negative errno. */
-int broker_open_ledger(uint64_t sandbox_id);
+/* The sandbox's struct broker_file, or a negative errno. */
+int broker_open_file(uint64_t sandbox_id);

@@ -49,11 +49,11 @@ size_t recorder_backlog(void)
     return (size_t)bytes;
 }
 
-void recorder_count_drops(struct sandbox *sandbox, uint64_t count)
+void recorder_count_drops(struct sandbox *sandbox, struct drops drops)
 {
-    counts.events_dropped += count;
+    counts.events_dropped += drops.count;
     if (sandbox)
-        sandbox->recording.dropped += count;
+        drops_add(&sandbox->recording.dropped, drops);
 }
 
 static int launch(void)
@@ -131,7 +131,8 @@ int recorder_send(struct recorder_message message, const struct spec *spec,
     message.serial = counts.sent + 1;
     message.has_policy = policy >= 0;
     message.policy = ruleset ? ruleset->serial : 0;
-    clock_gettime(CLOCK_REALTIME, &message.time);
+    if (!message.time.tv_sec)
+        clock_gettime(CLOCK_REALTIME, &message.time);
     stpcpy(mempcpy(bytes, &message, sizeof(message)), text);
     ssize_t sent =
         message_send(queue[0], bytes, len, fds + (policy < 0), (policy >= 0) + (file >= 0));
@@ -184,6 +185,19 @@ static void write_metrics(const char *text)
     last_err = err;
 }
 
+/* What was not stored is told again. */
+static void take_loss(struct recording *own, uint32_t type, struct drops lost)
+{
+    if (type == RECORDER_DROPPED) {
+        own->drops_logged.count -= MIN(lost.count, own->drops_logged.count);
+        own->drops_logged.unwritten -= MIN(lost.unwritten, own->drops_logged.unwritten);
+    }
+    if (type == RECORDER_REQUEST || type == RECORDER_REQUESTS_DROPPED)
+        drops_add(&own->requests_dropped, lost);
+    if (type == RECORDER_TRAFFIC)
+        own->traffic_stored = 0;
+}
+
 /* A false receipt can spoil the log, its counters and the two texts, but nothing that enforces. */
 static void take_receipt(const struct receipt *receipt, const char *text)
 {
@@ -197,14 +211,12 @@ static void take_receipt(const struct receipt *receipt, const char *text)
     counts.stored = receipt->serial;
     counts.trouble = -(int)MIN(receipt->trouble, EHWPOISON);
     silent_s = failures = 0;
-    if (receipt->type == RECORDER_METRICS && !receipt->lost)
+    if (receipt->type == RECORDER_METRICS && !receipt->lost.count)
         write_metrics(text);
-    if (receipt->type == RECORDER_EVENT && receipt->lost)
-        recorder_count_drops(sandbox, 1);
-    if (receipt->type == RECORDER_DROPPED && sandbox)
-        sandbox->recording.drops_logged -= MIN(receipt->lost, sandbox->recording.drops_logged);
-    if (receipt->type == RECORDER_TRAFFIC && receipt->lost && sandbox)
-        sandbox->recording.traffic_stored = 0;
+    if (receipt->type == RECORDER_EVENT && receipt->lost.count)
+        recorder_count_drops(sandbox, (struct drops){1, 1});
+    if (sandbox && receipt->lost.count)
+        take_loss(&sandbox->recording, receipt->type, receipt->lost);
 }
 
 static void on_receipts(int fd, short what UNUSED, void *arg UNUSED)

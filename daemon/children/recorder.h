@@ -20,7 +20,7 @@ const struct recorder_counts *recorder_counts(void);
 /* How much of RECORDER_QUEUE_BYTES is taken. */
 size_t recorder_backlog(void);
 /* Of events. `sandbox` may be NULL. */
-void recorder_count_drops(struct sandbox *sandbox, uint64_t count);
+void recorder_count_drops(struct sandbox *sandbox, struct drops drops);
 
 /* Makes the queue, and gives the log's files to the recorder's user. */
 int recorder_start(struct error *error);

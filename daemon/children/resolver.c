@@ -88,6 +88,7 @@ static void ask(struct link_message message, int fd, done_fn *done, void *arg)
 static int describe_policy(const struct sandbox *sandbox, struct link_message *message)
 {
     message->policy = sandbox->rules.ruleset->serial;
+    message->is_quarantined = sandbox->is_quarantined;
     return ruleset_file(sandbox->rules.ruleset);
 }
 

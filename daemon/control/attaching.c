@@ -10,6 +10,7 @@
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/lifecycle.h"
+#include "daemon/sandbox/quarantine.h"
 #include "daemon/sandbox/revisions.h"
 #include "protocol/records.h"
 
@@ -84,6 +85,7 @@ static void report(const struct revision *revision, const struct sandbox *sandbo
     ARRAY_EACH (weakness, &weaknesses)
         client_warn(client, "%s", *weakness);
     changes_record(client, sandbox, "attach", revision_result(revision, "difference"));
+    quarantine_announce(sandbox);
     edits_announce(client, sandbox);
     edits_warn_of_trust(client, sandbox);
 }
@@ -161,6 +163,28 @@ static int forget(const char *container_id, struct error *error)
     return err;
 }
 
+/* A detach opens everything, which nobody may do to such a sandbox in passing. */
+static int check_not_quarantined(const struct sandbox *sandbox, struct error *error)
+{
+    AUTO_FREE char *cause = quarantine_cause(sandbox);
+
+    return cause ? fail(error, -EPERM,
+                        "nothing was detached: %s is in quarantine, %s; undo that first",
+                        sandbox->spec.name, cause)
+                 : 0;
+}
+
+/* Without its record it would not be attached at its next start, and so would start free. */
+static int check_stopped(const char *container_id, struct error *error)
+{
+    struct sandbox stopped = {.spec = {.kind = &kinds[KIND_ATTACH],
+                                       .name = (char *)container_id,
+                                       .container_id = (char *)container_id}};
+
+    quarantine_decide(&stopped);
+    return check_not_quarantined(&stopped, error);
+}
+
 static int detach_one(struct client *client, struct sandbox *sandbox, struct error *error)
 {
     AUTO_FREE char *name = xstrdup(sandbox->spec.name);
@@ -174,8 +198,15 @@ static int detach_one(struct client *client, struct sandbox *sandbox, struct err
 static int detach_all(struct client *client, struct error *error)
 {
     AUTO(texts_free) struct texts ids = records_list(RECORD_ATTACHED);
+    const struct sandbox *sandbox;
     int err = 0;
 
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        if ((err = check_not_quarantined(sandbox, error)))
+            return err;
+    ARRAY_EACH (id, &ids)
+        if ((err = check_stopped(*id, error)))
+            return err;
     while (!err && !TAILQ_EMPTY(&sandboxes))
         err = detach_one(client, TAILQ_FIRST(&sandboxes), error);
     ARRAY_EACH (id, &ids)
@@ -191,11 +222,13 @@ static int detach_named(struct client *client, struct error *error)
 
     /* A stopped container has no sandbox, but would have been attached at its next start. */
     if (!asked->name && asked->container_id) {
-        if (!(err = forget(asked->container_id, error)))
+        if (!(err =
+                  check_stopped(asked->container_id, error) ?: forget(asked->container_id, error)))
             changes_record_stopped(client, asked->container_id, "detach");
         return err == -ENOENT ? fail(error, -ENXIO, "it has no record") : err;
     }
-    if ((err = sandbox_named(asked->name, &sandbox, error)))
+    if ((err =
+             sandbox_named(asked->name, &sandbox, error) ?: check_not_quarantined(sandbox, error)))
         return err;
     spec_set(&asked->container_id, sandbox->spec.container_id);
     err = detach_one(client, sandbox, error) ?: forget(asked->container_id, error);

@@ -6,14 +6,19 @@
 #include "daemon/report/describe.h"
 #include "daemon/sandbox/changing.h"
 #include "daemon/sandbox/kept.h"
+#include "daemon/sandbox/quarantine.h"
 #include "protocol/control.h"
 
 void edits_announce(struct client *client, const struct sandbox *sandbox)
 {
     const struct ruleset *ruleset = sandbox->rules.ruleset;
     const char *cause = ruleset_has(ruleset, TRAIT_UNRESTRICTED) ? "'*'" : "mode=audit";
+    AUTO_FREE char *quarantine = quarantine_cause(sandbox);
 
     json_set(client->reply, "sandbox", describe_summary(sandbox));
+    if (quarantine)
+        client_warn(client, "%s is in quarantine, %s; its policy holds only once that is undone",
+                    sandbox->spec.name, quarantine);
     if (!ruleset_has(ruleset, TRAIT_UNRESTRICTED | TRAIT_AUDIT))
         return;
     say("%s is UNRESTRICTED: its policy holds %s", sandbox->spec.name, cause);

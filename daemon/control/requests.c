@@ -6,7 +6,9 @@
 #include "daemon/control/attaching.h"
 #include "daemon/control/edits.h"
 #include "daemon/control/lending.h"
+#include "daemon/control/quarantining.h"
 #include "daemon/control/showing.h"
+#include "daemon/control/watching.h"
 #include "daemon/report/changes.h"
 #include "daemon/report/describe.h"
 #include "daemon/report/events.h"
@@ -14,6 +16,7 @@
 #include "daemon/report/ring.h"
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/lifecycle.h"
+#include "daemon/sandbox/quarantine.h"
 #include "daemon/sandbox/saving.h"
 #include "daemon/sandbox/state.h"
 #include "protocol/control.h"
@@ -25,7 +28,10 @@ static int on_labels(struct client *client, struct error *error)
     if (!sandbox || sandbox->damage || !sandbox->spec.lacks_labels)
         return 0;
     spec_copy(&sandbox->spec, &client->asked, SPEC_LABELS);
-    return state_save(sandbox->config.id, &sandbox->spec, &sandbox->rules, error);
+    /* A label that is now known can only let it out, since one in doubt counted as a match. */
+    int err = quarantine_review(sandbox, NULL, error);
+
+    return err < 0 ? err : state_save(sandbox->config.id, &sandbox->spec, &sandbox->rules, error);
 }
 
 /* The watcher has judged an attached container anew, or has removed the record of one. */
@@ -162,7 +168,11 @@ static const struct operation {
     {"allow", edits_edit, EDITS, false},
     {"revoke", edits_edit, EDITS, false},
     {"reset", edits_edit, EDITS, false},
+    {"quarantine", quarantining_order, CHANGES, false},
+    {"quarantines", quarantining_list, READS, false},
     {"list", on_list, READS, false},
+    {"watch", watching_list, READS, false},
+    {"policy", watching_policy, READS, true},
     {"show", showing_show, READS, false},
     {"sync", on_sync, READS, true},
     {"config", on_config, READS, true},

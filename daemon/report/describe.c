@@ -5,6 +5,7 @@
 #include "daemon/children/broker.h"
 #include "daemon/host.h"
 #include "daemon/report/events.h"
+#include "daemon/sandbox/quarantine.h"
 #include "daemon/settings.h"
 #include "loader/maps.h"
 #include "protocol/secrets.h"
@@ -19,6 +20,15 @@ static uint64_t count_refusals(const struct sandbox *sandbox)
     return sum;
 }
 
+const char *describe_mode(const struct sandbox *sandbox)
+{
+    if (sandbox->is_quarantined)
+        return "quarantined";
+    if (ruleset_has(sandbox->rules.ruleset, TRAIT_UNRESTRICTED))
+        return "unrestricted";
+    return ruleset_has(sandbox->rules.ruleset, TRAIT_AUDIT) ? "audit" : "enforce";
+}
+
 json_object *describe_name(const struct sandbox *sandbox)
 {
     json_object *named = json_new();
@@ -28,6 +38,8 @@ json_object *describe_name(const struct sandbox *sandbox)
     json_set_text(named, "container_id", sandbox->spec.container_id);
     json_set_text(named, "cgroup", sandbox->path);
     json_set_text(named, "home", sandbox->spec.engine_dir);
+    json_set_text(named, "mode", describe_mode(sandbox));
+    json_set_id(named, "ruleset", sandbox->rules.ruleset->serial);
     labels_put(named, "labels", &sandbox->spec.labels, false);
     labels_put(named, "own_labels", &sandbox->spec.labels, true);
     if (sandbox_is_hidden(sandbox))
@@ -50,10 +62,10 @@ json_object *describe_summary(const struct sandbox *sandbox)
     json_set_text(summary, "container_id", sandbox->spec.container_id);
     json_set_text(summary, "image", spec->image);
     labels_put(summary, "labels", &spec->labels, false);
-    json_set_text(summary, "mode",
-                  ruleset_has(ruleset, TRAIT_UNRESTRICTED) ? "unrestricted"
-                  : ruleset_has(ruleset, TRAIT_AUDIT)      ? "audit"
-                                                           : "enforce");
+    json_set_text(summary, "mode", describe_mode(sandbox));
+    AUTO_FREE char *quarantine = quarantine_cause(sandbox);
+
+    json_set_text(summary, "quarantine", quarantine);
     AUTO(texts_free) struct texts weaknesses = sandbox_weaknesses(sandbox);
 
     json_set_flag(summary, "weak", weaknesses.count > 0);

@@ -3,6 +3,7 @@
 
 #include "daemon/registry.h"
 
+const char *describe_mode(const struct sandbox *sandbox);
 json_object *describe_summary(const struct sandbox *sandbox);
 /* Without the keys that need its policy: see compiler/show.h. Its spec is for Postern's commands.
  */

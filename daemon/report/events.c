@@ -5,6 +5,7 @@
 #include "daemon/children/recorder.h"
 #include "daemon/report/info_files.h"
 #include "loader/maps.h"
+#include "protocol/broker_link.h"
 #include "protocol/compiled.h"
 
 /* Past the first mark in the queue, each sandbox has a share. Past the second, only changes fit. */
@@ -63,7 +64,8 @@ void events_record(struct sandbox *sandbox, const struct log_event *event)
 {
     struct recorder_message message = {RECORDER_EVENT, .sandbox = sandbox->config.id,
                                        .event = *event};
-    bool fits = is_allowed(&sandbox->recording, event->verdict) && has_room(&sandbox->recording);
+    bool is_within_limit = is_allowed(&sandbox->recording, event->verdict);
+    bool fits = is_within_limit && has_room(&sandbox->recording);
     AUTO_FD int refused =
         fits && event->verdict == EVENT_DENY ? info_open_refused(&sandbox->spec) : -1;
 
@@ -71,21 +73,55 @@ void events_record(struct sandbox *sandbox, const struct log_event *event)
         name_by_hosts(&sandbox->spec, &message.event);
     if (!fits || recorder_send(message, &sandbox->spec,
                                sandbox->damage ? NULL : sandbox->rules.ruleset, refused))
-        recorder_count_drops(sandbox, 1);
+        recorder_count_drops(sandbox, (struct drops){1, is_within_limit});
+}
+
+void events_log_dropped_requests(struct sandbox *sandbox)
+{
+    struct recorder_message message = {RECORDER_REQUESTS_DROPPED, .sandbox = sandbox->config.id,
+                                       .drops = sandbox->recording.requests_dropped};
+
+    if (message.drops.count > 0 && recorder_send(message, &sandbox->spec, NULL, -1) == 0)
+        sandbox->recording.requests_dropped = (struct drops){0};
+}
+
+/* A broker keeps to the rate itself, and hands over up to a ring at a time. */
+void events_record_request(struct sandbox *sandbox, const struct log_request *request,
+                           uint64_t time_ns)
+{
+    struct recorder_message message = {
+        RECORDER_REQUEST, .sandbox = sandbox->config.id,
+        .time = {(time_t)(time_ns / NS_PER_S), (long)(time_ns % NS_PER_S)}, .request = *request};
+    const struct loans *loans = &sandbox->spec.loans;
+    struct recording *own = &sandbox->recording;
+    bool has_secret = request->loan > 0 && request->loan <= loans->count;
+    uint64_t rate = postern.config.events_per_second;
+    bool is_within_limit = bucket_take(&own->requests[has_secret], rate, 2 * rate + REQUEST_SLOTS);
+    /* They take no share of a crowded queue from refusals, unless they carry a secret. */
+    bool fits =
+        is_within_limit && (has_secret ? has_room(own) : recorder_backlog() < CROWDED_BYTES);
+
+    if (has_secret)
+        text_copy(message.secret, sizeof(message.secret), loans->at[request->loan - 1].name);
+    if (!fits || recorder_send(message, &sandbox->spec, NULL, -1))
+        drops_add(&own->requests_dropped, (struct drops){1, is_within_limit});
 }
 
 uint64_t events_dropped(const struct sandbox *sandbox)
 {
-    return sandbox->recording.dropped + sandbox_dns_counters(sandbox)->events_dropped +
+    return sandbox->recording.dropped.count + sandbox_dns_counters(sandbox)->events_dropped +
            kernel_tally(&postern.kernel, sandbox->config.id).counts.events_dropped;
 }
 
 void events_log_drops(struct sandbox *sandbox)
 {
-    uint64_t all = events_dropped(sandbox), *logged = &sandbox->recording.drops_logged;
-    struct recorder_message message = {RECORDER_DROPPED, .sandbox = sandbox->config.id,
-                                       .dropped = all - *logged};
+    struct drops all = {events_dropped(sandbox), sandbox->recording.dropped.unwritten};
+    struct drops *logged = &sandbox->recording.drops_logged;
+    struct recorder_message message = {
+        RECORDER_DROPPED, .sandbox = sandbox->config.id,
+        .drops = {all.count - logged->count, all.unwritten - logged->unwritten}};
 
-    if (all > *logged && recorder_send(message, &sandbox->spec, NULL, -1) == 0)
+    if (all.count > logged->count && recorder_send(message, &sandbox->spec, NULL, -1) == 0)
         *logged = all;
+    events_log_dropped_requests(sandbox);
 }

@@ -28,12 +28,21 @@ static int give(const char *path, int flags, mode_t mode, uid_t user, gid_t grou
 
 void log_give_to(struct account recorder, gid_t readers)
 {
-    static const char *const inner[] = {PATH_EVENTS, PATH_RUNS, PATH_TRAFFIC, PATH_CHANGES};
+    static const char *const inner[] = {LOGFILE_DIRECTORIES};
     AUTO(globfree) glob_t found = {0};
     int err = 0;
 
-    for (size_t i = 0; i < COUNT(inner); i++)
-        err = file_make_dirs(inner[i], 0700) ?: give(inner[i], O_DIRECTORY, readers ? 0750 : 0700, recorder.uid, readers) ?: err;
+    for (size_t i = 0; i < COUNT(inner); i++) {
+        AUTO_FREE char *path = xasprintf(PATH_LOG "/%s", inner[i]);
+
+        err = file_make_dirs(path, 0700) ?: give(path, O_DIRECTORY, readers ? 0750 : 0700, recorder.uid, readers) ?: err;
+    }
+    AUTO_FD int made =
+        open(PATH_LOG "/" LOGFILE_TRIMMED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, LOGFILE_MODE);
+
+    if (made >= 0) /* nothing has been trimmed yet */
+        futimens(made, (struct timespec[2]){0});
+    (void)give(PATH_LOG "/" LOGFILE_TRIMMED, O_NOFOLLOW, LOGFILE_MODE, recorder.uid, recorder.gid);
     glob(PATH_LOG "/" LOGFILE_ALL, GLOB_BRACE | GLOB_NOSORT, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++)
         (void)give(found.gl_pathv[i], O_NOFOLLOW, LOGFILE_MODE, recorder.uid, recorder.gid);

@@ -21,6 +21,8 @@ static void gather(uint64_t words[METRICS_WORDS])
     TAILQ_FOREACH (sandbox, &sandboxes, link) {
         if (sandbox->damage)
             all.damaged++;
+        else if (sandbox->is_quarantined)
+            all.quarantined++;
         else if (ruleset_has(sandbox->rules.ruleset, TRAIT_UNRESTRICTED))
             all.unrestricted++;
         else if (ruleset_has(sandbox->rules.ruleset, TRAIT_AUDIT))

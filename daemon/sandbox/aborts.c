@@ -74,7 +74,7 @@ static struct sweep plan_sweep(const struct sandbox *sandbox, const struct open_
         .has_dns_socket = is_first,
         .owns_netns = is_first ? config->own_netns : netns->cookie != config->host_netns_cookie,
         .before = before,
-        .all_udp = !sandbox->sweeping.is_swept,
+        .all_udp = !sandbox->sweeping.is_swept || sandbox->is_quarantined,
         .is_renewal = sandbox->is_restored && !before,
         .spent = meters_review(sandbox),
         .owns_cgroup = owns_cgroup,
@@ -127,7 +127,7 @@ struct swept aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
     struct swept swept = {0};
     bool is_done = true;
 
-    if (sandbox->damage) /* its policy is not known */
+    if (sandbox->damage && !sandbox->is_quarantined) /* its policy is not known */
         return swept;
     find_namespaces(sandbox, &namespaces);
     for (size_t i = 0; i < namespaces.count; i++)

@@ -4,6 +4,7 @@
 #include <sys/inotify.h>
 
 #include "daemon/daemon.h"
+#include "protocol/logfile.h"
 #include "protocol/records.h"
 
 #define FULL_ID_LEN 64
@@ -12,7 +13,7 @@ static json_object *unwritten; /* the records that the disk would not take, by t
 static struct event *retry_timer;
 static int notices = -1;
 
-static const char *id_of(const struct spec *spec)
+const char *kept_id_of(const struct spec *spec)
 {
     return spec->life_id ?: spec->container_id;
 }
@@ -55,7 +56,7 @@ int kept_reset(const char *container_id, struct error *error)
 /* ---- When a container goes ---- */
 
 /* Its engine's whole store may only be unmounted, so that must still be there. */
-static bool is_gone(const char *engine_dir)
+bool kept_container_is_gone(const char *engine_dir)
 {
     AUTO_FREE char *store = xstrdup(engine_dir);
 
@@ -79,8 +80,9 @@ static void review(const char *id, bool was_removed)
         record_load(RECORD_KEPT, id, &record, &ignored) ? NULL : json_get_text(record, "home");
     AUTO_FREE char *ending = xasprintf("/%s", id);
 
-    if (engine_dir && (is_gone(engine_dir) || (was_removed && strlen(id) != FULL_ID_LEN &&
-                                               text_ends_with(engine_dir, ending))))
+    if (engine_dir &&
+        (kept_container_is_gone(engine_dir) ||
+         (was_removed && strlen(id) != FULL_ID_LEN && text_ends_with(engine_dir, ending))))
         kept_forget(id, &ignored);
     else
         watch_engine_dir(engine_dir);
@@ -136,19 +138,19 @@ static bool is_anothers(json_object *record, const struct spec *spec)
 {
     const char *engine_dir = json_get_text(record, "home");
 
-    return strlen(id_of(spec)) != FULL_ID_LEN && engine_dir && spec->engine_dir &&
+    return strlen(kept_id_of(spec)) != FULL_ID_LEN && engine_dir && spec->engine_dir &&
            strcmp(engine_dir, spec->engine_dir) != 0;
 }
 
 static int write_or_queue(const struct spec *spec, json_object *record, struct error *error)
 {
-    int err = record_store(RECORD_KEPT, id_of(spec), record, error);
+    int err = record_store(RECORD_KEPT, kept_id_of(spec), record, error);
 
     unwritten = unwritten ?: json_new();
-    json_object_object_del(unwritten, id_of(spec));
+    json_object_object_del(unwritten, kept_id_of(spec));
     watch_engine_dir(spec->engine_dir);
     if (err) {
-        json_set(unwritten, id_of(spec), json_object_get(record));
+        json_set(unwritten, kept_id_of(spec), json_object_get(record));
         daemon_after(&retry_timer, NS_PER_S, retry, NULL);
     }
     return err;
@@ -156,9 +158,9 @@ static int write_or_queue(const struct spec *spec, json_object *record, struct e
 
 int kept_store(const struct spec *spec, const struct blob *lasting, struct error *error)
 {
-    static const char *const keys[] = {"policy", "kept", "removed", "added"};
+    static const char *const keys[] = {"policy", "kept", "removed", "added", "clock_ns"};
 
-    if (!spec->kind->is_container || !id_of(spec) || !lasting)
+    if (!spec->kind->is_container || !kept_id_of(spec) || !lasting)
         return 0;
     AUTO_JSON json_object *edits = json_parse(lasting->at, lasting->len);
     AUTO_JSON json_object *record = new_record(spec);
@@ -166,9 +168,10 @@ int kept_store(const struct spec *spec, const struct blob *lasting, struct error
     if (!json_object_is_type(edits, json_type_object))
         return fail(error, -EBADMSG, "its lasting edits are malformed");
     if (json_object_object_length(edits) == 0 && spec->spent.count == 0 && !spec->ca &&
-        kept_forget(id_of(spec), error) == 0)
+        kept_forget(kept_id_of(spec), error) == 0)
         return 0;
     json_copy_keys(record, edits, keys, COUNT(keys));
+    json_set_id(record, "boot", logfile_boot());
     if (json_get_text(edits, "policy"))
         spec_write(spec, SPEC_SOURCES, record);
     return write_or_queue(spec, record, error);
@@ -180,10 +183,10 @@ void kept_store_counts(const struct spec *spec, const struct blob *lasting)
     AUTO_JSON json_object *record = NULL;
     struct error ignored;
 
-    if (!spec->kind->is_container || !id_of(spec))
+    if (!spec->kind->is_container || !kept_id_of(spec))
         return;
-    if (json_get(unwritten, id_of(spec), json_type_object) ||
-        record_load(RECORD_KEPT, id_of(spec), &record, &ignored) || is_anothers(record, spec))
+    if (json_get(unwritten, kept_id_of(spec), json_type_object) ||
+        record_load(RECORD_KEPT, kept_id_of(spec), &record, &ignored) || is_anothers(record, spec))
         kept_store(spec, lasting, &ignored);
     else
         write_or_queue(spec, spec_write(spec, SPEC_LIFELONG, record), &ignored);
@@ -191,7 +194,7 @@ void kept_store_counts(const struct spec *spec, const struct blob *lasting)
 
 int kept_catch_up(const struct spec *spec, const struct blob *lasting, struct error *error)
 {
-    return record_exists(RECORD_KEPT, id_of(spec)) ? 0 : kept_store(spec, lasting, error);
+    return record_exists(RECORD_KEPT, kept_id_of(spec)) ? 0 : kept_store(spec, lasting, error);
 }
 
 void kept_note_engine_dir(const struct spec *spec)
@@ -199,12 +202,29 @@ void kept_note_engine_dir(const struct spec *spec)
     AUTO_JSON json_object *record = NULL;
     struct error ignored;
 
-    if (!spec->engine_dir || record_load(RECORD_KEPT, id_of(spec), &record, &ignored) ||
+    if (!spec->engine_dir || record_load(RECORD_KEPT, kept_id_of(spec), &record, &ignored) ||
         json_get_text(record, "home"))
         return;
     json_set_text(record, "home", spec->engine_dir);
-    if (record_store(RECORD_KEPT, id_of(spec), record, &ignored) == 0)
+    if (record_store(RECORD_KEPT, kept_id_of(spec), record, &ignored) == 0)
         watch_engine_dir(spec->engine_dir);
+}
+
+/* From its first start in a boot, its deadlines go by that boot's clock, which nobody can set. */
+static void tie_to_this_boot(const struct spec *spec, json_object *record)
+{
+    json_object *added = json_get(record, "added", json_type_array), *copy = NULL;
+    bool has_deadline = false;
+
+    for (size_t i = 0; i < json_count(added); i++)
+        has_deadline |= json_get_id(json_at(added, i), "deadline_ns") != 0;
+    if (!has_deadline || json_get_id(record, "boot") == logfile_boot())
+        return;
+    json_set_id(record, "boot", logfile_boot());
+    json_set_id(record, "clock_ns", boot_time_ns());
+    json_object_deep_copy(record, &copy, NULL);
+    write_or_queue(spec, must(copy), &(struct error){""});
+    json_object_put(copy);
 }
 
 int kept_read(struct spec *spec, json_object **edits, struct error *error)
@@ -214,8 +234,9 @@ int kept_read(struct spec *spec, json_object **edits, struct error *error)
 
     if (notices >= 0)
         on_notices(notices, 0, NULL);
-    json_object *waiting = id_of(spec) ? json_get(unwritten, id_of(spec), json_type_object) : NULL;
-    int err = waiting ? 0 : record_load(RECORD_KEPT, id_of(spec), &record, error);
+    json_object *waiting =
+        kept_id_of(spec) ? json_get(unwritten, kept_id_of(spec), json_type_object) : NULL;
+    int err = waiting ? 0 : record_load(RECORD_KEPT, kept_id_of(spec), &record, error);
 
     if (waiting)
         json_object_deep_copy(waiting, &record, NULL);
@@ -223,6 +244,7 @@ int kept_read(struct spec *spec, json_object **edits, struct error *error)
         return err == -ENOENT ? 0 : err;
     if (spec_read(&lifelong, SPEC_LIFELONG, record, error))
         return fail(error, -EBADMSG, "the record of its edits is damaged: %s", error->text);
+    tie_to_this_boot(spec, record);
     spec_copy(spec, &lifelong, SPEC_LIFELONG);
     spec_remove(SPEC_LIFELONG, record);
     *edits = TAKE(record);

@@ -7,6 +7,11 @@
 #include "daemon/sandbox/blobs.h"
 #include "protocol/spec.h"
 
+/* What stands for a container through its restarts; or NULL. */
+const char *kept_id_of(const struct spec *spec);
+/* Whether the container that an engine kept in this directory has been removed. */
+bool kept_container_is_gone(const char *engine_dir);
+
 /* After a restart: deletes the records of containers that are gone, and watches for the rest. */
 void kept_start(void);
 /* After a failure the record holds while this daemon runs, and is tried again. */

@@ -13,6 +13,7 @@
 #include "daemon/sandbox/changing.h"
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/meters.h"
+#include "daemon/sandbox/quarantine.h"
 #include "daemon/sandbox/saving.h"
 #include "daemon/sandbox/state.h"
 #include "daemon/settings.h"
@@ -182,6 +183,7 @@ int lifecycle_attach(struct spec *spec, struct rules *rules, int netns, struct s
     sandbox->rules = *rules;
     *rules = (struct rules){0};
     sandbox->sweeping.is_swept = sandbox->spec.is_fresh;
+    quarantine_decide(sandbox);
     if ((err = confine(sandbox, cgroup, netns, error))) {
         hooks_detach(&postern.kernel, cgroup, id);
         lifecycle_end(sandbox);

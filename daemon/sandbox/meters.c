@@ -1,17 +1,16 @@
 #include "daemon/sandbox/meters.h"
 
 #include <sys/param.h>
-#include <time.h>
 
 #include "loader/usage.h"
+#include "protocol/logfile.h"
 
-/* What to add to a time since boot for the time of day. */
-static uint64_t boot_time_s(void)
+/* Within one boot the time of day may jump, so it counts only once the boot's clock is gone. */
+static uint64_t since_boot_s(const struct spending *spent)
 {
-    static uint64_t at_first;
+    uint64_t booted = spent->boot == logfile_boot() ? spent->booted : boot_time_ns() / NS_PER_S;
 
-    at_first = at_first ?: (uint64_t)time(NULL) - boot_ns() / NS_PER_S;
-    return at_first;
+    return spent->since ? (spent->since - booted) ?: 1 : 0;
 }
 
 /* The one that the kernel has for a limit, or would take. NULL if none is free. */
@@ -41,8 +40,7 @@ int meters_prepare(const struct sandbox *sandbox, const struct ruleset *ruleset,
         struct meter *meter = meter_of(&meters, spent->limit);
 
         if (meter)
-            *meter = (struct meter){spent->limit, spent->used,
-                                    spent->since ? (spent->since - boot_time_s()) ?: 1 : 0};
+            *meter = (struct meter){spent->limit, spent->used, since_boot_s(spent)};
     }
     for (size_t i = 0; i < LIMITS_MAX && limits->at[i].id; i++) {
         struct meter *meter = meter_of(&meters, limits->at[i].id);
@@ -60,21 +58,24 @@ int meters_prepare(const struct sandbox *sandbox, const struct ruleset *ruleset,
 bool meters_copy(uint64_t id, struct spec *spec)
 {
     struct meters meters;
-    uint64_t change = 0;
+    uint64_t change = 0, booted = boot_time_ns() / NS_PER_S;
+    bool is_of_other_boot = false;
 
     if (!usage_meters(&postern.kernel, id, &meters))
         return false;
-    ARRAY_EACH (spent, &spec->spent)
+    ARRAY_EACH (spent, &spec->spent) {
         change -= spent->used;
+        is_of_other_boot |= spent->boot != logfile_boot();
+    }
     spec->spent.count = 0;
     for (const struct meter *meter = meters.at; meter < meters.at + METERS_MAX; meter++) {
         change += meter->used;
         if (meter->used)
-            ARRAY_ADD(&spec->spent,
-                      (struct spending){meter->id, meter->used,
-                                        meter->since_s ? meter->since_s + boot_time_s() : 0});
+            ARRAY_ADD(&spec->spent, (struct spending){meter->id, meter->used,
+                                                      meter->since_s ? meter->since_s + booted : 0,
+                                                      logfile_boot(), booted});
     }
-    return change != 0;
+    return change != 0 || is_of_other_boot;
 }
 
 /* With what an ended period used left out. */

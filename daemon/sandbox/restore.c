@@ -15,6 +15,7 @@
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/lifecycle.h"
+#include "daemon/sandbox/quarantine.h"
 #include "daemon/sandbox/rules.h"
 #include "daemon/sandbox/rulesets.h"
 #include "daemon/sandbox/saving.h"
@@ -158,6 +159,7 @@ static void restore_one(uint64_t id)
     struct sandbox *sandbox = sandbox_enlist(id, &spec, path);
 
     sandbox->is_restored = true;
+    quarantine_decide(sandbox);
     sandbox->rules = rules;
     sandbox->rules.ruleset = rules.ruleset ?: &ruleset_of_nothing;
     err = err ?: prepare(sandbox, cgroup, &error);
@@ -201,6 +203,7 @@ int restore_serve(struct error *error)
     if (err)
         return fail_errno(error, err, "cannot list the sandboxes' state");
     rulesets_hold_live();
+    quarantine_orders_load();
     for (size_t i = 0; i < count; i++)
         restore_one(ids[i]);
     hooks_each_config(&postern.kernel, restore_if_unknown, NULL);
@@ -278,6 +281,8 @@ static void finish_one(struct sandbox *sandbox)
     }
     if (sandbox->damage) {
         report_damage(sandbox, cgroup);
+        if (quarantine_review(sandbox, NULL, &error) < 0)
+            say("%s", error.text);
         return;
     }
     aborts_sweep_in_turn(sandbox);

@@ -24,6 +24,7 @@ static int point_to(struct sandbox *sandbox, const struct ruleset *ruleset, uint
     config.flags |= (is_unsaved ? CONFIG_UNSAVED : 0) |
                     (sandbox->guarding.is_on ? CONFIG_GUARDED : 0) |
                     (nests(&sandbox->spec) ? CONFIG_NESTS : 0);
+    config_set_quarantine(&config, sandbox->is_quarantined);
     int err = cgroup < 0 ? hooks_configure(&postern.kernel, &config)
                          : hooks_attach(&postern.kernel, cgroup, config.own_netns, &config);
 

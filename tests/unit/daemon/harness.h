@@ -23,6 +23,7 @@
 #include "daemon/sandbox/compiling.h"
 #include "daemon/sandbox/holds.h"
 #include "daemon/sandbox/kept.h"
+#include "daemon/sandbox/quarantine.h"
 #include "daemon/sandbox/state.h"
 #include "daemon/settings.h"
 #include "loader/diag.h"
@@ -68,6 +69,7 @@ int diag_abort(int diag, const struct diag_socket *socket) { return -EBADF; }
 void kernel_wait_for_readers(void) {}
 int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config) { return bpf_map_update_elem(MAP_SANDBOXES, &config->id, config, 0); }
 int hooks_attach(const struct kernel *kernel, int cgroup, bool own_netns, const struct sandbox_config *config) { return hooks_configure(kernel, config); }
+bool hooks_read_config(const struct kernel *kernel, uint64_t id, struct sandbox_config *config) { return bpf_map_lookup_elem(MAP_SANDBOXES, &id, config) == 0; }
 int hooks_attach_broker(const struct kernel *kernel, int cgroup) { return 0; }
 int hooks_configure_broker(const struct kernel *kernel, uint64_t cgroup_id, const struct sandbox_config *config) { return 0; }
 int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id) { bpf_map_delete_elem(MAP_SANDBOXES, &id); return 0; }
@@ -122,7 +124,7 @@ void resolver_prime(const struct sandbox *sandbox, const struct addr *peers, siz
 
 const struct recorder_counts *recorder_counts(void) { static struct recorder_counts none; return &none; }
 size_t recorder_backlog(void) { return 0; }
-void recorder_count_drops(struct sandbox *sandbox, uint64_t count) {}
+void recorder_count_drops(struct sandbox *sandbox, struct drops drops) {}
 int recorder_send(struct recorder_message message, const struct spec *spec, const struct ruleset *ruleset, int file) { return 0; }
 int recorder_send_bytes(struct recorder_message message, const struct spec *spec, const struct ruleset *ruleset, const void *bytes, size_t len) { return 0; }
 void recorder_sync(done_fn *done, void *arg) { resolver_sync(done, arg); }
@@ -239,6 +241,8 @@ static inline void check_sandboxes(void)
         struct sandbox_config config = {0};
 
         assert(bpf_map_lookup_elem(MAP_SANDBOXES, &sandbox->config.id, &config) == 0);
+        assert(!!(config.flags & CONFIG_QUARANTINED) == !!quarantine_orders_covering(sandbox));
+        config_set_quarantine(&config, false);
         assert(config.ruleset && config.ruleset == sandbox->rules.ruleset->id);
         if (!(config.flags & CONFIG_UNSAVED)) /* the next daemon will not believe that file */
             check_restart(sandbox);
@@ -319,6 +323,13 @@ static inline void harness_stop(void)
     failing_write = 0;
     tamper = NULL;
     compiles_twice = true;
+    struct sandbox *sandbox;
+    struct error error;
+
+    while (json_count(quarantine_orders()) > 0)
+        assert(quarantine_orders_remove(json_at(quarantine_orders(), 0), &error) == 0);
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        assert(quarantine_review(sandbox, NULL, &error) >= 0);
     json_object_put(handle(detach, strlen(detach)));
     kept_forget("abc", &(struct error){""});
     retire_rulesets();
