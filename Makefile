@@ -20,7 +20,8 @@ LINKING := $(if $(STATIC),,-pie) -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 BPF_FLAGS := -target bpf -mcpu=v3 -std=gnu17 -O2 -g -Wall -Wextra $(WERROR) -I. \
 	-fdebug-prefix-map=$(CURDIR)=.
-LIBS := -lbpf -lldns -levent_extra -levent_core -ljson-c -lpsl -lidn2 -lunistring -lseccomp -lcap -lmnl -lmd
+LIBS := -lbpf -lldns -levent_extra -levent_core -ljson-c -lpsl -lidn2 -lunistring -lseccomp -lcap -lmnl -lmd \
+	-lncursesw -ltinfo
 # Debian 13 has llhttp as a library. Before that, node-llhttp has its source.
 LLHTTP := $(if $(STATIC)$(wildcard /usr/include/llhttp.h),,$(wildcard /usr/share/llhttp/*.c))
 LLHTTP_OBJECTS := $(LLHTTP:/usr/share/%.c=$(BUILD)/%.o)
@@ -178,7 +179,7 @@ $(BUILD)/release/%/built:
 	$(MAKE) -C $(@D) BUILD=build CFLAGS=-O0 HARDENING=-fPIE WARNINGS= all
 	touch $@
 
-.PHONY: test test-sanitized test-kernels test-hosts fuzz demo bench lint lint-style
+.PHONY: test test-sanitized test-kernels test-hosts fuzz demo picture bench lint lint-style
 
 test:
 	@tests/install-packages build lab lint fuzz test engines gitea java package bench
@@ -218,6 +219,12 @@ demo:
 	@$(MAKE) $(IN_PARALLEL) all
 	@$(GIVE_BACK)
 	@tests/lab/enter python3 -m lab.demo
+
+picture:
+	@tests/install-packages build lab test
+	@$(MAKE) $(IN_PARALLEL) all
+	@$(GIVE_BACK)
+	@tests/lab/enter python3 -m lab.picture
 
 $(BUILD)/bench-load: $(call objects,obj,$(wildcard tests/bench/*.c))
 	$(CC) $(CFLAGS) $(LINKING) $(LDFLAGS) -o $@ $^ -lssl -lcrypto

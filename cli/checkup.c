@@ -222,6 +222,9 @@ static void check_container(json_object *checks, const char *name, json_object *
     } else if (damage) {
         fix = xasprintf("run `postern detach %s`, then `postern attach %s POLICY`", name, name);
         checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is damaged: %s", name, damage);
+    } else if (json_get_text(sandbox, "quarantine")) {
+        checkup_add(checks, "containers", CHECKUP_WARN, "when it is safe, repeat that with --undo",
+                    "%s is in quarantine, %s", name, json_get_text(sandbox, "quarantine"));
     } else if (mode && strcmp(mode, "enforce") != 0) {
         fix = xasprintf("give it an allowlist with `postern update %s POLICY`", name);
         checkup_add(checks, "containers", CHECKUP_WARN, fix, "%s is in %s mode", name, mode);

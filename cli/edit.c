@@ -1,4 +1,4 @@
-/* update, allow and revoke. */
+/* update, allow, deny and revoke. */
 #include "base/paths.h"
 #include "cli/fleet_edit.h"
 #include "cli/live.h"
@@ -26,7 +26,7 @@ struct edit {
     struct spec given;
     struct fleet fleet;
     json_object *request;
-    bool keeps, resets, revokes;
+    bool keeps, resets, revokes, denies;
     const char *duration;
     char *(*describe)(void *edit, bool is_container, json_object *reply);
     bool is_container; /* the one that was checked last */
@@ -208,6 +208,23 @@ static bool belong_together(const char *left, const char *right)
            (token_takes_protocol(&first, &second) || method_words_join(left, right));
 }
 
+/* One argument may hold several entries, and none of them may be left to allow. */
+static char *as_denials(const char *text)
+{
+    char *denials = xstrdup("");
+    struct tokens tokens;
+    struct token token;
+
+    for (tokens_start(&tokens, text, strlen(text)); tokens_next(&tokens, &token);) {
+        AUTO_FREE char *denial =
+            xasprintf("%s%s%.*s", token.follows_comma ? "," : " ", token.text[0] == '!' ? "" : "!",
+                      (int)token.len, token.text);
+
+        text_append(&denials, denial);
+    }
+    return denials;
+}
+
 static int send_entries(struct edit *edit, int argc, char **argv)
 {
     const char *wanted = edit->fleet.is_chosen || optind == argc ? NULL : argv[optind++];
@@ -221,7 +238,9 @@ static int send_entries(struct edit *edit, int argc, char **argv)
             text_append(&text, " ");
             text_append(&text, argv[++i]);
         }
-        sources_add_text(&edit->given.sources, "argument", text);
+        AUTO_FREE char *denials = edit->denies ? as_denials(text) : NULL;
+
+        sources_add_text(&edit->given.sources, "argument", denials ?: text);
     }
     return (wanted ? STATUS_OK : check_no_name(argv[optind])) ?: send_edit(edit, wanted);
 }
@@ -280,7 +299,9 @@ static int run_allow(int argc, char **argv)
     static const struct option options[] = {
         {"for", required_argument, NULL, OPTION_FOR}, FLEET_OPTIONS, KEEP_OPTION, {0}};
     AUTO(edit_free)
-    struct edit edit = {.request = control_request("allow"), .describe = describe_allow};
+    struct edit edit = {.request = control_request("allow"),
+                        .describe = describe_allow,
+                        .denies = strcmp(cli_command->name, "deny") == 0};
     uint64_t seconds = 0;
 
     read_options(&edit, argc, argv, options);
@@ -326,6 +347,19 @@ const struct command command_allow = {
         "  --for DURATION  only for that long, such as 90s, 10m or 1h30m\n"
         "  --keep          keep them when the container restarts\n\n" IN_PLACE_OF_NAME "Example:\n"
         "  sudo postern allow my-container docs.example.com:443 --for 10m\n",
+    .run = run_allow,
+};
+
+const struct command command_deny = {
+    .name = "deny",
+    .summary = "Shut a sandbox out of hosts, whatever else allows them",
+    .help = "Usage: postern deny NAME ENTRIES... [--for DURATION]\n\n"
+            "Does what `postern allow NAME '!ENTRY'` does: adds denials for the container's life,\n"
+            "and aborts the connections that they refuse. `postern revoke NAME '!ENTRY'` takes\n"
+            "one back.\n\n"
+            "  --for DURATION  only for that long, such as 90s, 10m or 1h30m\n\n" IN_PLACE_OF_NAME
+            "Example:\n"
+            "  sudo postern deny my-container paste.example.com\n",
     .run = run_allow,
 };
 

@@ -21,32 +21,29 @@ bool fleet_option(struct fleet *fleet, int option)
 }
 
 /* A container that has only just started must not slip past `update --label`. */
-static bool complete_labels(json_object *sandboxes)
+void fleet_learn_labels(void)
 {
-    bool has_asked = false;
+    AUTO_JSON json_object *sandboxes = NULL;
 
+    (void)control_list(&sandboxes, &(struct error){""});
     for (size_t i = 0; i < json_count(sandboxes); i++) {
         json_object *sandbox = json_at(sandboxes, i);
         const char *id = json_get_text(sandbox, "container_id");
 
-        if (id && json_get_flag(sandbox, "lacks_labels")) {
+        if (id && json_get_flag(sandbox, "lacks_labels"))
             (void)labels_complete(id, json_get_text(sandbox, "home"), json_get_id(sandbox, "id"),
                                   &(struct error){""});
-            has_asked = true;
-        }
     }
-    return has_asked;
 }
 
 int fleet_find(struct fleet *fleet, struct error *error)
 {
     AUTO_JSON json_object *all = NULL;
+
+    if (fleet->labels.count > 0)
+        fleet_learn_labels();
     int err = control_list(&all, error);
 
-    if (!err && fleet->labels.count > 0 && complete_labels(all)) {
-        json_object_put(TAKE(all));
-        err = control_list(&all, error);
-    }
     fleet->live = json_new_array();
     for (size_t i = 0; i < json_count(all); i++) {
         json_object *sandbox = json_at(all, i);
@@ -81,16 +78,19 @@ bool fleet_is_by_image(const struct fleet *fleet, json_object *sandbox)
 }
 
 /* A record from before its engine told the labels has none. */
-bool fleet_has_record(const struct fleet *fleet, json_object *record)
+json_object *fleet_labels_of(const struct fleet *fleet, json_object *record)
 {
     json_object *labels = json_get(record, "labels", json_type_object);
     char run[LOGFILE_RUN_SIZE];
 
-    if (labels_match(&fleet->labels, labels))
-        return true;
     for (size_t i = 0; !labels && i < json_count(fleet->live); i++)
         if (strcmp(json_get_text(record, "run") ?: "",
                    logfile_run(json_get_id(json_at(fleet->live, i), "id"), run)) == 0)
-            return true;
-    return false;
+            return json_get(json_at(fleet->live, i), "labels", json_type_object);
+    return labels;
+}
+
+bool fleet_has_record(const struct fleet *fleet, json_object *record)
+{
+    return fleet->labels.count == 0 || labels_match(&fleet->labels, fleet_labels_of(fleet, record));
 }

@@ -68,7 +68,7 @@ static void parts_close(struct parts *parts)
 
 /* The recorder's user owns the directories, so root follows no link there, and waits for no pipe.
  */
-static int open_plain(const char *path, FILE **file, struct stat *status)
+int history_open(const char *path, FILE **file, struct stat *status)
 {
     AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 
@@ -85,7 +85,7 @@ static int open_part(const char *directory, const char *name, const char *suffix
                      struct stat *status)
 {
     AUTO_FREE char *path = xasprintf("%s/%s%s", directory, name, suffix);
-    int err = open_plain(path, file, status);
+    int err = history_open(path, file, status);
 
     if (err && err != -ENOENT)
         say("cannot read %s: %s", path, errno_text(err));
@@ -136,15 +136,12 @@ static void warn_of_loss(const char *directory, const char *name)
 
 static void skip_past(struct parts *parts, const char *cursor, const char *name)
 {
-    bool is_empty = true;
-
-    for (const char *line; (line = parts_next(parts)); is_empty = false)
+    for (const char *line; (line = parts_next(parts));)
         if (text_starts_with(line, cursor))
             return;
-    if (!is_empty)
-        say("warning: the log of %s no longer reaches back to where this stopped, so events may "
-            "be missing; see log-max-bytes",
-            name);
+    say("warning: the log of %s no longer reaches back to where this stopped, so events may "
+        "be missing; see log-max-bytes",
+        name);
     for (parts->at = COUNT(parts->files); parts->at > 0; parts->at--)
         if (parts->files[parts->at - 1])
             fseek(parts->files[parts->at - 1], 0, SEEK_SET);
@@ -202,7 +199,7 @@ static json_object *describe_run(const char *name)
     AUTO_FILE FILE *file = NULL;
     char line[1024] = "";
     AUTO_JSON json_object *first =
-        !open_plain(path, &file, &(struct stat){0}) && fgets(line, sizeof(line), file)
+        !history_open(path, &file, &(struct stat){0}) && fgets(line, sizeof(line), file)
             ? json_parse(line, strlen(line))
             : NULL;
     json_object *run = json_new();
@@ -256,7 +253,7 @@ int history_find(const char *wanted, char **name)
     return 0;
 }
 
-void history_traffic(const char *name, history_visitor *visit, void *context)
+bool history_traffic(const char *name, history_visitor *visit, void *context)
 {
     AUTO_JSON json_object *request = control_request("traffic");
     AUTO_FREE char *pattern = xasprintf(PATH_TRAFFIC "/%s@*.json", name ? name : "*");
@@ -264,21 +261,32 @@ void history_traffic(const char *name, history_visitor *visit, void *context)
     struct error error;
 
     json_set_text(request, "name", name);
-    if (access(PATH_STATE, F_OK) == 0 && control_call(request, -1, NULL, &error))
+    bool is_whole = access(PATH_STATE, F_OK) < 0 || control_call(request, -1, NULL, &error) == 0;
+
+    if (!is_whole)
         say("warning: the latest traffic may be missing: %s", error.text);
     glob(pattern, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         AUTO_FILE FILE *file = NULL;
         AUTO_FREE char *text = NULL;
         size_t len = 0;
-        int err = open_plain(found.gl_pathv[i], &file, &(struct stat){0})
+        struct stat status = {0};
+        int err = history_open(found.gl_pathv[i], &file, &status)
                       ?: file_read_fd(fileno(file), FILE_BYTES_MAX, &text, &len);
         AUTO_JSON json_object *record = err ? NULL : json_parse(text, len);
 
+        const char *base = basename(found.gl_pathv[i]);
+        bool lacks_some = status.st_mode & LOGFILE_LOSS_MARK;
+
+        if (lacks_some)
+            say("warning: the log's disk could not be written, so traffic of %.*s is missing",
+                (int)strcspn(base, "@"), base);
+        is_whole &= !lacks_some;
         if (json_get_int(record, "format", 0) == LOGFILE_FORMAT && json_get_text(record, "time") &&
             json_get_text(record, "sandbox"))
             visit(record, context);
-        else if (err != -ENOENT)
+        else if (err != -ENOENT && !lacks_some)
             say("warning: %s is damaged, or from a newer Postern", found.gl_pathv[i]);
     }
+    return is_whole;
 }

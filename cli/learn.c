@@ -30,7 +30,7 @@ struct run {
     json_object *marks;        /* enum mark bits, by address and port */
     char id[LOGFILE_RUN_SIZE]; /* empty if its start is not on record */
     bool audited, is_full, by_requests;
-    uint64_t dropped;
+    uint64_t dropped, unwritten;
 };
 
 static void run_free(struct run *run)
@@ -86,6 +86,7 @@ static void take_record(json_object *record, void *context)
     run->audited |= start && strcmp(start, "audit") == 0;
     run->is_full |= json_get_flag(record, "full");
     run->dropped += (uint64_t)json_get_int(record, "dropped", 0);
+    run->unwritten += (uint64_t)json_get_int(record, "unwritten", 0);
     if (!logfile_get_event(record, &event))
         return;
     run->audited |= event.verdict != EVENT_DENY;
@@ -240,10 +241,14 @@ static void print_warnings(const struct run *run, const char *name)
             name);
     else if (run->events.count == 0)
         say("%s did not use the network, so the empty policy will do", name);
-    if (run->dropped)
+    if (run->unwritten)
+        say("warning: %" PRIu64
+            " events were dropped, so entries may be missing: " HISTORY_UNWRITTEN,
+            run->unwritten);
+    if (run->dropped > run->unwritten)
         say("warning: %" PRIu64 " events were dropped, so entries may be missing; raise "
             "events-per-second, or free the log's disk, and run it again",
-            run->dropped);
+            run->dropped - run->unwritten);
     if (run->is_full || !run->id[0])
         say("warning: the log holds only part of the run, so entries may be missing; raise "
             "log-max-bytes and run it again");

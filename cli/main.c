@@ -2,48 +2,42 @@
 #include "cli/cli.h"
 
 /* clang-format off */
-#define COMMANDS(X) \
-    X(run) \
-    X(attach) \
-    X(detach) \
-    X(update) \
-    X(allow) \
-    X(revoke) \
-    X(reload) \
-    X(secret) \
-    X(list) \
-    X(show) \
-    X(check) \
-    X(presets) \
-    X(log) \
-    X(learn) \
-    X(traffic) \
-    X(assess) \
-    X(doctor) \
-    X(setup) \
-    X(metrics) \
-    X(reattach) \
-    X(follow) \
-    X(renew) \
-    X(report_step) \
-    X(fetch_labels) \
-    X(daemon)
+#define COMMANDS(X, TASK) \
+    TASK("Set up a host") \
+    X(setup) X(doctor) X(daemon) \
+    TASK("Write a policy") \
+    X(check) X(presets) X(learn) \
+    TASK("Confine") \
+    X(run) X(attach) X(detach) X(secret) X(assess) \
+    TASK("See what happens") \
+    X(top) X(list) X(show) X(log) X(traffic) X(metrics) \
+    TASK("Change what a running sandbox may reach") \
+    X(allow) X(deny) X(revoke) X(update) X(reload) X(quarantine) \
+    /* Postern runs these itself. */ \
+    X(reattach) X(follow) X(renew) X(report_step) X(fetch_labels)
 /* clang-format on */
 
 #define DECLARE(name) extern const struct command command_##name;
 #define ADDRESS(name) &command_##name,
+#define NOTHING(task)
+#define HEADING(task) fputs("\n" task ":\n", out);
+#define SUMMARY(name) print_summary(&command_##name, out);
 
-COMMANDS(DECLARE)
-static const struct command *const commands[] = {COMMANDS(ADDRESS)};
+COMMANDS(DECLARE, NOTHING)
+static const struct command *const commands[] = {COMMANDS(ADDRESS, NOTHING)};
+
+static void print_summary(const struct command *command, FILE *out)
+{
+    if (command->summary)
+        fprintf(out, "  %-10s  %s\n", command->name, command->summary);
+}
 
 static void print_help(FILE *out)
 {
     fputs("Usage: postern COMMAND [ARGUMENTS]\n\n"
-          "Confines containers and commands to an allowlist of hosts.\n\n",
+          "Confines containers and commands to an allowlist of hosts.\n",
           out);
-    for (size_t i = 0; i < COUNT(commands); i++)
-        if (commands[i]->summary)
-            fprintf(out, "  %-8s  %s\n", commands[i]->name, commands[i]->summary);
+    COMMANDS(SUMMARY, HEADING)
     fputs("\nExample:\n"
           "  sudo postern run --allow api.example.com -- curl https://api.example.com\n\n"
           "`postern COMMAND --help` describes a command.\n",

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "cli/table.h"
+#include "policies/entry.h"
 #include "protocol/control.h"
 
 static void add_fact(struct table *table, enum colour colour, const char *label, const char *value)
@@ -42,6 +43,7 @@ static void print_facts(json_object *sandbox)
     add_fact(&table, COLOUR_NONE, "Image", json_get_text(sandbox, "image"));
     add_fact(&table, COLOUR_NONE, "Cgroup", json_get_text(sandbox, "cgroup"));
     add_fact(&table, COLOUR_NONE, "Mode", json_get_text(sandbox, "mode"));
+    add_fact(&table, COLOUR_RED, "In quarantine", json_get_text(sandbox, "quarantine"));
     for (size_t i = 0; i < json_count(sources); i++)
         add_fact(&table, COLOUR_NONE, "File", json_get_text(json_at(sources, i), "file"));
     add_fact(&table, COLOUR_YELLOW, "Overridden", describe_override(sandbox));
@@ -81,8 +83,16 @@ static void print_rules(const char *heading, json_object *rules)
     struct table table;
 
     start_section(&table, (const char *[]){heading, NULL});
-    for (size_t i = 0; i < json_count(rules); i++)
-        table_add(&table, COLOUR_NONE, "%s", json_text(json_at(rules, i)));
+    for (size_t i = 0; i < json_count(rules); i++) {
+        const char *text = json_text(json_at(rules, i)) ?: "";
+        struct entry entry;
+        const char *meaning =
+            text[0] != '!' || entry_parse(text, strlen(text), &entry, &(struct error){""})
+                ? NULL
+                : rule_explain(&entry.rule);
+
+        table_add(&table, COLOUR_NONE, meaning ? "%s  # %s" : "%s", text, meaning);
+    }
     if (json_count(rules) == 0)
         table_add(&table, COLOUR_NONE, "(none: all is refused)");
     table_finish(&table, stdout);

@@ -24,6 +24,17 @@ void table_add(struct table *table, enum colour colour, const char *format, ...)
     table->cells[table->count++] = (struct table_cell){text_show(text, strlen(text)), colour};
 }
 
+const char *table_size(int64_t bytes, char text[SIZE_TEXT_SIZE])
+{
+    double amount = (double)bytes;
+    size_t unit = 0;
+
+    for (; amount >= 1024 && unit < 4; unit++)
+        amount /= 1024;
+    snprintf(text, SIZE_TEXT_SIZE, unit ? "%.1f%c" : "%.0f", amount, " KMGT"[unit]);
+    return text;
+}
+
 static void print_cell(const struct table_cell *cell, bool in_colour, FILE *out)
 {
     static const char *const codes[] = {

@@ -22,7 +22,7 @@ _postern_choices() {
         secret) echo add list remove ;;
         setup) echo docker podman containerd cri-o ;;
         attach | assess) docker ps --format '{{.Names}}' 2>/dev/null ;;
-        allow | detach | learn | log | reload | revoke | show | traffic | update)
+        allow | deny | detach | learn | log | quarantine | reload | revoke | show | top | traffic | update)
             _postern_column "$postern" list
             ;;
         esac
@@ -42,6 +42,7 @@ _postern() {
     case $prev in
     --policy | --config | --netns | --cursor-file | --file) _filedir ;;
     --cgroup) _filedir -d ;;
+    --by) mapfile -t COMPREPLY < <(compgen -W "sandbox host label:" -- "$cur") ;;
     --user) mapfile -t COMPREPLY < <(compgen -u -- "$cur") ;;
     --for | --label | --name | --set | --since | --command | --every | --field | --tap | --publish) ;;
     *) mapfile -t COMPREPLY < <(compgen -W "$(_postern_choices)" -- "$cur") ;;

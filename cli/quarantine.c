@@ -1,0 +1,162 @@
+/* `postern quarantine`: the off switch. */
+#include "cli/fleet.h"
+#include "cli/naming.h"
+#include "cli/table.h"
+#include "engines/find.h"
+#include "protocol/control.h"
+
+enum {
+    OPTION_UNDO = OPTION_OWN
+};
+
+static int list_orders(bool as_json)
+{
+    AUTO_JSON json_object *request = control_request("quarantines");
+    AUTO_JSON json_object *reply = NULL;
+    int status = cli_call(request, -1, &reply);
+    json_object *orders = json_get(reply, "orders", json_type_array);
+    struct table table;
+
+    if (status)
+        return status;
+    if (as_json) {
+        json_print(orders);
+    } else if (json_count(orders) == 0) {
+        say("nothing is in quarantine");
+    } else {
+        table_start(&table, (const char *const[]){"IN QUARANTINE", NULL});
+        for (size_t i = 0; i < json_count(orders); i++)
+            table_add(&table, COLOUR_NONE, "%s", json_text(json_at(orders, i)));
+        table_finish(&table, stdout);
+    }
+    return STATUS_OK;
+}
+
+/* A container that is between two starts has no sandbox, and must not slip through for that. */
+static int aim_at_one(const char *wanted, bool undoes, json_object *request)
+{
+    AUTO(named_free) struct named found = {0};
+    AUTO_CONTAINER struct container container = CONTAINER_INIT;
+    struct error error;
+    int err = naming_find_live(wanted, &found, &error);
+
+    json_set_text(request, "typed", container_plain_name(wanted));
+    json_set_text(request, "name", found.sandbox);
+    json_set_text(request, "container_id", found.container_id);
+    if (err || found.sandbox || undoes)
+        return err == -ENXIO && undoes ? STATUS_OK : cli_status(err, &error);
+    if (engine_find(found.container_id, &container, &error)) /* Podman seldom has a socket */
+        return STATUS_OK;
+    if (container.pid > 0) {
+        say("the container '%s' runs, and is not confined; `postern attach %s` shuts it off, and "
+            "it can then be put in quarantine",
+            wanted, wanted);
+        return STATUS_FAILED;
+    }
+    AUTO_FREE char *engine_dir = container_engine_dir(&container);
+
+    json_set_text(request, "home", engine_dir);
+    return STATUS_OK;
+}
+
+static int aim_at_fleet(struct fleet *fleet, json_object *request)
+{
+    AUTO_JSON json_object *keys = json_new();
+
+    ARRAY_EACH (label, &fleet->labels) {
+        if (json_get_text(keys, label->key) &&
+            !json_is_text(json_object_object_get(keys, label->key), label->value))
+            return cli_usage("no sandbox has two values for the label '%s'; give one at a time",
+                             label->key);
+        json_set_text(keys, label->key, label->value);
+    }
+    /* One whose labels the daemon does not know would be taken in. */
+    if (fleet->labels.count > 0)
+        fleet_learn_labels();
+    spec_write(&(struct spec){.labels = fleet->labels}, SPEC_LABELS, request);
+    json_set_flag(request, "is_fleet", true);
+    return STATUS_OK;
+}
+
+static void report_order(json_object *request, json_object *reply)
+{
+    json_object *changed = json_get(reply, "changed", json_type_array);
+    long long aborted = json_get_int(reply, "aborted", 0);
+
+    for (size_t i = 0; i < json_count(changed); i++)
+        say("%s: in quarantine", json_text(json_at(changed, i)));
+    if (aborted > 0)
+        say("aborted %lld connection%s", aborted, aborted == 1 ? "" : "s");
+    if (json_get_flag(request, "is_fleet"))
+        say("%ssuch sandboxes start in quarantine from now on, until --undo",
+            json_count(changed) ? "" : "none was put in quarantine now; ");
+    else if (!json_get_text(request, "name"))
+        say("%s has no sandbox now, so nothing was cut off; its next one starts in quarantine",
+            json_get_text(request, "typed"));
+    else if (json_count(changed) == 0)
+        say("%s was in quarantine already", json_get_text(request, "name"));
+}
+
+static int report_undo(json_object *request, json_object *reply)
+{
+    json_object *changed = json_get(reply, "changed", json_type_array);
+    json_object *held = json_get(reply, "quarantined", json_type_object);
+    const char *name = json_get_text(request, "name");
+
+    for (size_t i = 0; i < json_count(changed); i++)
+        say("%s: out of quarantine; its policy holds again", json_text(json_at(changed, i)));
+    if (json_count(changed) == 0 && !name)
+        say("that quarantine has ended");
+    json_object_object_foreach (held, other, cause)
+        if (json_get_flag(request, "is_fleet") || text_equals(other, name))
+            say("%s stays in quarantine, %s", other, json_text(cause));
+    return name && json_get_text(held, name) ? STATUS_FAILED : STATUS_OK;
+}
+
+static int run_quarantine(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"undo", no_argument, NULL, OPTION_UNDO}, FLEET_OPTIONS, JSON_OPTION, {0}};
+    AUTO(fleet_free) struct fleet fleet = {0};
+    AUTO_JSON json_object *request = control_request("quarantine");
+    AUTO_JSON json_object *reply = NULL;
+    bool undoes = false, as_json = false, is_all = false;
+    struct error error;
+
+    for (int option; (option = cli_option(argc, argv, options, NULL)) != -1;) {
+        fleet_option(&fleet, option);
+        undoes |= option == OPTION_UNDO;
+        as_json |= option == OPTION_JSON;
+        is_all |= option == OPTION_ALL;
+    }
+    if (optind == argc && !fleet.is_chosen && !undoes)
+        return list_orders(as_json);
+    if (argc - optind != !fleet.is_chosen || (is_all && fleet.labels.count > 0) || as_json)
+        return cli_usage("name one sandbox, or give --all or --label; --json is for the list");
+    json_set_flag(request, "undo", undoes);
+    int status = cli_status(geteuid() == 0 ? control_start_daemon(&error) : 0, &error)
+                     ?: fleet.is_chosen ? aim_at_fleet(&fleet, request)
+                                        : aim_at_one(argv[optind], undoes, request);
+
+    if (status || (status = cli_call(request, -1, &reply)))
+        return status;
+    if (undoes)
+        return report_undo(request, reply);
+    report_order(request, reply);
+    return STATUS_OK;
+}
+
+const struct command command_quarantine = {
+    .name = "quarantine",
+    .summary = "Cut sandboxes off from everything, or undo that",
+    .help = "Usage: postern quarantine NAME | --label KEY=VALUE | --all  [--undo]\n"
+            "       postern quarantine [--json]\n\n"
+            "Refuses everything but a sandbox's own loopback, the host's defaults and DNS too,\n"
+            "and aborts its connections. It lasts through restarts, and no edit lifts it. With\n"
+            "--label or --all it also takes in sandboxes that start later. With no argument,\n"
+            "lists the quarantines that stand.\n\n" FLEET_HELP
+            "  --undo            end the quarantine that the same arguments began\n\n"
+            "Example:\n"
+            "  sudo postern quarantine --label team=search\n",
+    .run = run_quarantine,
+};
