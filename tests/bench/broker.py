@@ -174,6 +174,23 @@ def _scanning(rig: Rig, way: Way) -> None:
                                            "× not searched", at_most=1.25))
 
 
+def _recording(rig: Rig, way: Way) -> None:
+    """Against a broker that may record one request a second, which is the least."""
+    def cost(events_per_second: int, options: str) -> float:
+        rig.daemon.restart(events_per_second=events_per_second)
+        return 1000 * way.cpu_seconds(options)
+
+    for what, options in (("at full speed", "--h1 -c16 -n60000"),
+                          ("when each is recorded, at 80 a second", "--h1 --rps=80 -n160")):
+        title = f"The broker's CPU with `log --requests`, {what}"
+        samples = rig.interleave(title, 9, {POSTERN: lambda: cost(100, options),
+                                            BASELINE: lambda: cost(1, options)})
+        rig.findings.results.append(Result(title, "ms", samples,
+                                           median_of(paired(samples, POSTERN, BASELINE)),
+                                           "× unrecorded", at_most=1.05))
+    rig.daemon.restart(events_per_second=100)
+
+
 def broker(rig: Rig) -> None:
     def race(title: str, rounds: int, measure: Callable[[Way], float]) -> Samples:
         return rig.interleave(title, rounds, {name: lambda way=way: measure(way)
@@ -212,6 +229,7 @@ def broker(rig: Rig) -> None:
         _report(rig, title, "µs", race(title, 15, lambda way: 500 * (
             way.load("--h1 -n2000") - ways[UNFILTERED].load("--h1 -n2000"))), at_most=1)
         _scanning(rig, ways[POSTERN])
+        _recording(rig, ways[POSTERN])
         starts = rig.interleave("First requests", 15, {POSTERN: first_request,
                                                        "later": later_connection})
     rig.findings.results += [

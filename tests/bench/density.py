@@ -8,7 +8,7 @@ from typing import Callable
 from lab.process import Process
 from lab.product import end_process, postern, postern_json
 
-from . import crowd, memory
+from . import crowd, memory, watching
 from .results import BASELINE, POSTERN, UNFILTERED, Result, Samples
 from .results import median_of, paired, ratio_of_medians
 from .rig import POOL_NAMES, Rig, dnsmasq_of, progress, set_up_baseline, set_up_postern, timed
@@ -132,3 +132,4 @@ def density(rig: Rig) -> None:
     times = restarts(rig, members)
     results.append(Result(f"Restart until all answer DNS, {crowded}", "s", {POSTERN: times},
                           median_of(times), " s", at_most=1.0))
+    watching.top(rig, members)

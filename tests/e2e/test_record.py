@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from brokered import API, KEY, add_secret, lent
 from lab import addresses as at, probes
 from lab.box import NOBODY
 from lab.product import CONTROL, events, postern, postern_json
+from lab.servers import certificate
 from lab.system import BUILD, run, wait_for
 
 READERS = 4242
@@ -177,6 +179,18 @@ def test_a_real_reader_gets_fields_and_its_stall_stalls_nothing(sink_name, reque
     assert dropped > 0 and len(of_type("event")) + dropped >= logged
 
 
+@pytest.mark.parametrize("sink_name", ["journal", "syslog"])
+def test_requests_go_to_the_same_reader(sink_name, request, origin, daemon):
+    _, read = request.getfixturevalue(sink_name)
+    daemon(log_to=sink_name, broker_ca_file=certificate().authority)
+    add_secret()
+    lent(f"curl -sH \"x-api-key: $K\" '{API}/v1?q=private'")
+    [row] = wait_for(lambda: [row for row in read() if row["type"] == "request"], "the request")
+    assert (row["method"], row["path"], int(row["status"]), row["secret"]) == ("GET", "/v1", 200,
+                                                                               "key")
+    assert "private" not in str(read()) and KEY not in str(read())
+
+
 @pytest.fixture
 def as_user(tmp_path):
     """The build directory may be closed to other users."""
@@ -190,7 +204,8 @@ def test_readers_read_all_and_change_nothing(daemon, sandbox, as_user):
     box = sandbox("api.lab.test")
     refuse(box, [1000])
     reading = [["list"], ["show", box.name], ["log"], ["log", "--changes"], ["traffic"],
-               ["learn", box.name, "--used"], ["learn", box.name], ["metrics"]]
+               ["learn", box.name, "--used"], ["learn", box.name], ["metrics"],
+               ["log", "--requests"], ["quarantine"]]
     assert len(events()) == 1 and as_user("log").returncode == 1
     running.restart(reader_group=READERS)
     assert box.call(probes.tcp_echo, "api.lab.test")
@@ -203,7 +218,7 @@ def test_readers_read_all_and_change_nothing(daemon, sandbox, as_user):
         assert (outsider.returncode, outsider.stdout) == (1, "")
     for words in (["allow", box.name, "x.test"], ["update", "--all"], ["reload", "--all"],
                   ["revoke", box.name, "api.lab.test"], ["detach", "--all"], ["run", "true"],
-                  ["secret", "list"]):
+                  ["secret", "list"], ["quarantine", "--all"], ["deny", box.name, "x.test"]):
         result = as_user(*words)
         assert result.returncode != 0 and "use sudo" in result.stderr, result
     assert [row["change"] for row in events(box.name, "--changes")] == ["attach"]
