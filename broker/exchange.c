@@ -1,7 +1,5 @@
 #include "broker/exchange.h"
 
-#include <sys/param.h>
-
 #include "broker/budget.h"
 #include "broker/places.h"
 #include "broker/request_log.h"
@@ -40,13 +38,6 @@ struct exchange *exchange_new(struct conn *client)
     TAILQ_INSERT_TAIL(&all, exchange, of_all);
     link_to(&exchange->client, client);
     return exchange;
-}
-
-void exchange_copy_path(const struct exchange *exchange, char *to, size_t size)
-{
-    size_t len = strcspn(exchange->path, "?");
-
-    text_copy(to, len > 0 ? MIN(len + 1, size) : size, len > 0 ? exchange->path : "/");
 }
 
 const char *exchange_method(const struct exchange *exchange)
@@ -254,12 +245,13 @@ static void give_to_gate(struct exchange *exchange, bool is_whole)
 
 static void take_body(struct exchange *exchange, const char *data, size_t len)
 {
-    exchange->body_len += len;
     if (exchange->has_whole_body) {
         queue_add(&exchange->body, data, len);
         body_bytes += len;
     }
     if (exchange->is_sending) {
+        if (exchange->record)
+            exchange->record->sent += len;
         drop_sent_body(exchange);
         pass_data(&exchange->client, data, len);
     } else if (exchange->is_held && exchange->body.len > KEPT_BODY_MAX) {
@@ -311,6 +303,8 @@ void exchange_send(struct exchange *exchange)
     const struct handler *handler = side->conn->handler;
 
     exchange->is_sending = true;
+    if (exchange->record)
+        exchange->record->sent = exchange->body.len;
     if (handler->send_head)
         handler->send_head(side);
     if (exchange->body.len > 0 && is_open(side))

@@ -46,8 +46,7 @@ struct exchange {
     const char *path; /* with the query, in the client's head; for CONNECT, NULL */
     bool shows_port;
     struct queue body;
-    uint64_t body_len;          /* so far */
-    struct log_request *record; /* until it is sent; or NULL */
+    struct log_request *record; /* until it is stored; or NULL */
     bool has_whole_body;        /* all that has come is in `body` */
     bool is_sending;            /* a server's connection takes the body as it comes */
     bool is_held;               /* the gate waits for its body */
@@ -82,8 +81,6 @@ static inline const char *exchange_root(const struct exchange *exchange)
     return exchange->path && exchange->path[0] != '/' && exchange->path[0] != '*' ? "/" : "";
 }
 
-/* As much as fits of its path, which it must have, without the query. */
-void exchange_copy_path(const struct exchange *exchange, char *to, size_t size);
 const char *exchange_method(const struct exchange *exchange);
 /* HOST, with :PORT if the client showed one. */
 #define AUTHORITY_SIZE (NAME_LEN_MAX + sizeof(":65535"))

@@ -215,6 +215,14 @@ static struct ruling judge(struct exchange *exchange, const struct client *clien
 
 /* ---- Saying so ---- */
 
+/* As much of it as fits, and never its query. */
+static void copy_path(const char *path, char *to, size_t size)
+{
+    size_t len = strcspn(path, "?");
+
+    text_copy(to, len > 0 ? MIN(len + 1, size) : size, len > 0 ? path : "/");
+}
+
 static struct log_event describe(const struct exchange *exchange, const struct client *client,
                                  struct ruling ruling)
 {
@@ -227,9 +235,24 @@ static struct log_event describe(const struct exchange *exchange, const struct c
         return event;
     text_copy(event.method, sizeof(event.method), exchange_method(exchange));
     if (path)
-        exchange_copy_path(exchange, event.path, sizeof(event.path));
+        copy_path(path, event.path, sizeof(event.path));
     event.is_read = ruling.is_read;
     return event;
+}
+
+static void begin_record(struct exchange *exchange, const struct target *target)
+{
+    struct log_request *record = exchange->record =
+        request_log_begin(exchange->screen ? exchange->screen->loan : 0);
+
+    if (!record)
+        return;
+    record->port = target->port;
+    record->addr = target->addr;
+    memcpy(record->name, target->name, sizeof(record->name));
+    text_copy(record->method, sizeof(record->method), exchange_method(exchange));
+    if (exchange->path)
+        copy_path(exchange->path, record->path, sizeof(record->path));
 }
 
 static void refuse(struct exchange *exchange, const struct log_event *event, struct ruling ruling)
@@ -268,7 +291,7 @@ static void decide(struct exchange *exchange, const char *doubt)
     }
     ARRAY_EACH (field, &exchange->client.head.fields)
         field->is_withheld |= field->kind == FIELD_PROXY_LOGIN && !client->is_to_proxy;
-    request_log_begin(exchange);
+    begin_record(exchange, &client->target);
     upstream_send(exchange);
 }
 

@@ -13,22 +13,27 @@ void request_log_announce(void)
         broker_tell(&(struct broker_message){.type = BROKER_HAS_REQUESTS}, NULL, 0);
 }
 
-static void store(struct log_request *record)
+static void store(const struct log_request *record)
 {
-    static uint64_t last_ns;
     uint64_t waiting = ring->made.records - __atomic_load_n(&ring->taken.records, __ATOMIC_ACQUIRE);
-    uint64_t now_ns = boot_ns();
 
     if (waiting >= REQUEST_SLOTS) {
         ring->made.unwritten++;
         return;
     }
-    /* A reader's cursor tells records apart by their microsecond. */
-    record->at_ns = last_ns = now_ns > last_ns + 1000 ? now_ns : last_ns + 1000;
     ring->slots[ring->made.records % REQUEST_SLOTS] = *record;
     __atomic_store_n(&ring->made.records, ring->made.records + 1, __ATOMIC_RELEASE);
     if (waiting == REQUEST_SLOTS / 2)
         request_log_announce();
+}
+
+/* Requests without a secret get only half of the places, so that they cannot crowd one out. */
+static struct log_request *find_place(bool has_secret)
+{
+    for (size_t i = 0; i < OPEN_REQUEST_SLOTS / (has_secret ? 1 : 2); i++)
+        if (!ring->open[i].at_ns)
+            return &ring->open[i];
+    return xcalloc(1, sizeof(struct log_request));
 }
 
 /* A flood of plain requests must not hide one that carries a secret, so each kind has its own. */
@@ -47,38 +52,40 @@ static bool take_allowance(bool has_secret)
     return false;
 }
 
-void request_log_begin(struct exchange *exchange)
+struct log_request *request_log_begin(uint8_t loan)
 {
-    const struct target *target = &exchange->client.conn->client->target;
-    uint8_t loan = exchange->screen ? exchange->screen->loan : 0;
+    static uint64_t last_ns;
 
     if (!take_allowance(loan))
-        return;
-    struct log_request *record = exchange->record = xcalloc(1, sizeof(*record));
-    const char *path = exchange->path;
+        return NULL;
+    struct log_request *record = find_place(loan);
+    uint64_t now_ns = boot_ns();
 
-    *record = (struct log_request){.loan = loan, .port = target->port, .addr = target->addr};
-    memcpy(record->name, target->name, sizeof(record->name));
-    text_copy(record->method, sizeof(record->method), exchange_method(exchange));
-    if (path)
-        exchange_copy_path(exchange, record->path, sizeof(record->path));
+    ring->open_count++;
+    /* A reader's cursor tells records apart by their microsecond. */
+    last_ns = now_ns > last_ns + 1000 ? now_ns : last_ns + 1000;
+    *record = (struct log_request){.at_ns = last_ns, .loan = loan};
+    return record;
 }
 
 void request_log_follow(struct exchange *exchange, bool is_over)
 {
     const struct side *server = &exchange->server;
+    struct log_request *record = exchange->record;
 
-    if (!exchange->record)
+    if (!record)
         return;
-    if (server->has_head && !exchange->record->status)
-        exchange->record->status = (uint16_t)server->head.status;
+    if (server->has_head && !record->status)
+        record->status = (uint16_t)server->head.status;
     /* What follows an upgrade or a CONNECT is no body, and may go on for days. */
     bool is_sent = exchange->client.has_ended || server->head.upgrades || !exchange->path;
 
     if (!is_over && !(server->has_head && is_sent))
         return;
-    AUTO_FREE struct log_request *record = TAKE(exchange->record);
-
-    record->sent = exchange->body_len;
-    store(record);
+    store(TAKE(exchange->record));
+    ring->open_count--;
+    if ((uintptr_t)record - (uintptr_t)ring->open < sizeof(ring->open))
+        __atomic_store_n(&record->at_ns, 0, __ATOMIC_RELEASE);
+    else
+        free(record);
 }

@@ -103,6 +103,20 @@ static int read_revoked(struct spec *given)
     return reader.errors ? STATUS_USAGE : STATUS_OK;
 }
 
+/* With a `!` in front, some entries mean something else than a denial. */
+static int check_denials(const char *normal_form)
+{
+    AUTO_POLICY struct policy policy = {0};
+    char text[RULE_TEXT_SIZE];
+
+    policy_load(&policy, normal_form ?: "", &(struct error){""});
+    for (size_t i = 0; i < policy.count; i++)
+        if (rule_explain(&policy.rules[i]))
+            return cli_usage("'%s' is %s; add that with `postern allow`",
+                             rule_format(&policy.rules[i], text), rule_explain(&policy.rules[i]));
+    return STATUS_OK;
+}
+
 /* `wanted` is NULL for a fleet. */
 static int send_edit(struct edit *edit, const char *wanted)
 {
@@ -110,7 +124,7 @@ static int send_edit(struct edit *edit, const char *wanted)
     int status =
         edit->resets ? STATUS_OK : (edit->revokes ? read_revoked : cli_read_policy)(&edit->given);
 
-    if (status)
+    if (status || (edit->denies && (status = check_denials(edit->given.policy))))
         return status;
     json_set_flag(spec_write(&edit->given, SPEC_REQUEST, edit->request), "keep", edit->keeps);
     if (!wanted)

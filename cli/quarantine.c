@@ -2,8 +2,10 @@
 #include "cli/fleet.h"
 #include "cli/naming.h"
 #include "cli/table.h"
+#include "engines/adapter.h"
 #include "engines/find.h"
 #include "protocol/control.h"
+#include "protocol/records.h"
 
 enum {
     OPTION_UNDO = OPTION_OWN
@@ -32,11 +34,67 @@ static int list_orders(bool as_json)
     return STATUS_OK;
 }
 
+/* Podman seldom has a socket, so its files are found through the sandboxes' directories. */
+static json_object *inspect(const char *id, char **engine_dir)
+{
+    AUTO_CONTAINER struct container container = CONTAINER_INIT;
+    AUTO_JSON json_object *live = NULL;
+    struct error ignored;
+
+    if (engine_find(id, &container, &ignored) == 0) {
+        *engine_dir = container_engine_dir(&container);
+        return json_object_get(container.inspected);
+    }
+    (void)control_list(&live, &ignored);
+    for (size_t i = 0; i < json_count(live); i++) {
+        const char *home = json_get_text(json_at(live, i), "home");
+        AUTO_FREE char *store = home ? adapter_store_of(home) : NULL;
+        AUTO_FREE char *own = store ? xasprintf("%s%s", store, id) : NULL;
+
+        if (own && access(own, F_OK) == 0) {
+            *engine_dir = TAKE(own);
+            return adapter_podman.inspect_by_command(store, "container", id);
+        }
+    }
+    return NULL;
+}
+
+static bool will_be_confined(const char *id, json_object *inspected, const char *engine_dir)
+{
+    AUTO_FREE char *mark = engine_dir ? xasprintf(STORED_CONFINED_MARK, engine_dir) : NULL;
+    const char *runtime =
+        json_get_text(inspected, "OCIRuntime")
+            ?: json_get_text(json_get(inspected, "HostConfig", json_type_object), "Runtime");
+
+    return record_exists(RECORD_ATTACHED, id) || (mark && access(mark, F_OK) == 0) ||
+           (runtime && text_starts_with(basename(runtime), "postern"));
+}
+
 /* A container that is between two starts has no sandbox, and must not slip through for that. */
+static int aim_at_stopped(const char *wanted, const struct named *found, json_object *request)
+{
+    AUTO_FREE char *engine_dir = NULL;
+    AUTO_JSON json_object *inspected = inspect(found->container_id, &engine_dir);
+    bool runs = json_get_flag(json_get(inspected, "State", json_type_object), "Running");
+    struct error error;
+
+    if (found->is_shadowed)
+        return cli_status(naming_not_confined(wanted, found, &error), &error);
+    /* One that is attached reaches nothing from its restart until it has its sandbox again. */
+    if ((runs && !record_exists(RECORD_ATTACHED, found->container_id)) ||
+        !will_be_confined(found->container_id, inspected, engine_dir)) {
+        say("the container '%s' is not confined, so nothing was changed; while it runs, `postern "
+            "attach %s` shuts it off",
+            wanted, wanted);
+        return STATUS_FAILED;
+    }
+    json_set_text(request, "home", engine_dir);
+    return STATUS_OK;
+}
+
 static int aim_at_one(const char *wanted, bool undoes, json_object *request)
 {
     AUTO(named_free) struct named found = {0};
-    AUTO_CONTAINER struct container container = CONTAINER_INIT;
     struct error error;
     int err = naming_find_live(wanted, &found, &error);
 
@@ -45,18 +103,7 @@ static int aim_at_one(const char *wanted, bool undoes, json_object *request)
     json_set_text(request, "container_id", found.container_id);
     if (err || found.sandbox || undoes)
         return err == -ENXIO && undoes ? STATUS_OK : cli_status(err, &error);
-    if (engine_find(found.container_id, &container, &error)) /* Podman seldom has a socket */
-        return STATUS_OK;
-    if (container.pid > 0) {
-        say("the container '%s' runs, and is not confined; `postern attach %s` shuts it off, and "
-            "it can then be put in quarantine",
-            wanted, wanted);
-        return STATUS_FAILED;
-    }
-    AUTO_FREE char *engine_dir = container_engine_dir(&container);
-
-    json_set_text(request, "home", engine_dir);
-    return STATUS_OK;
+    return aim_at_stopped(wanted, &found, request);
 }
 
 static int aim_at_fleet(struct fleet *fleet, json_object *request)

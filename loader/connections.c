@@ -16,6 +16,8 @@ struct search {
     uint64_t last_cgroup_id;
     bool owns_last;
     bool *has_listener; /* by TCP port, or NULL */
+    /* For each port of the host's loopback that is not the sandbox's, its peer's port; or NULL. */
+    uint16_t *strangers;
 };
 
 /* One connection, on its way to a verdict. The name that decides goes into `event`. */
@@ -168,19 +170,20 @@ static bool is_past_limit(const struct sweep *sweep, const struct diag_socket *s
            (sweep->spent & (charged | ((1U << sweep->config->total_limits) - 1)));
 }
 
-/*
- * It also ends what no policy judges: streams to the broker, and accepted connections. On the
- * host's loopback only the packet hook can tell whose the peer of an accepted one is.
- */
-static bool is_cut_by_quarantine(const struct sweep *sweep, const struct diag_socket *socket,
+/* It also ends what no policy judges: streams to the broker, and accepted connections. */
+static bool is_cut_by_quarantine(const struct search *search, const struct diag_socket *socket,
                                  const struct flow *mark)
 {
-    enum place place = place_of_peer(sweep, socket);
+    enum place place = place_of_peer(search->sweep, socket);
 
     if (place == PLACE_OWN_DNS)
-        return socket->peer.port == broker_port_of(sweep->config);
-    return !place_is_local(place) &&
-           (!addr_is_loopback(&socket->peer.addr) || (mark && mark->state != FLOW_INBOUND));
+        return socket->peer.port == broker_port_of(search->sweep->config);
+    if (place_is_local(place))
+        return false;
+    if (!addr_is_loopback(&socket->peer.addr) || (mark && mark->state != FLOW_INBOUND))
+        return true;
+    return search->strangers && socket->protocol == PROTOCOL_TCP &&
+           search->strangers[socket->peer.port] == socket->local.port;
 }
 
 static bool is_victim(struct search *search, struct victim *victim)
@@ -195,7 +198,7 @@ static bool is_victim(struct search *search, struct victim *victim)
     if (mark && mark->state == FLOW_REFUSED)
         return victim->is_reported = true;
     if (is_quarantined(search->sweep) && (mark || owns(search, socket->cgroup_id)) &&
-        is_cut_by_quarantine(search->sweep, socket, mark)) {
+        is_cut_by_quarantine(search, socket, mark)) {
         victim->event.reason = REASON_QUARANTINED;
         describe_by_mark(mark, &victim->event);
         return true;
@@ -251,6 +254,14 @@ static void on_listener(const struct diag_socket *listener, void *arg)
         ((struct search *)arg)->has_listener[listener->local.port] = true;
 }
 
+static void on_possible_stranger(const struct diag_socket *socket, void *arg)
+{
+    struct search *search = arg;
+
+    if (addr_is_loopback(&socket->peer.addr) && !owns(search, socket->cgroup_id))
+        search->strangers[socket->local.port] = socket->peer.port;
+}
+
 static bool has_older(const struct sweep *sweep)
 {
     for (size_t i = 0; i < sweep->victims.count; i++)
@@ -265,8 +276,13 @@ int sweep_find(struct sweep *sweep, int diag)
     struct diag_query live = {PROTOCOL_TCP, LIVE_STATES, sweep->kernel->flows, on_connection,
                               &search};
     struct diag_query listeners = {PROTOCOL_TCP, STATE(LISTEN), -1, on_listener, &search};
-    int err = diag_list(diag, &live);
+    struct diag_query peers = {PROTOCOL_TCP, LIVE_STATES, -1, on_possible_stranger, &search};
     AUTO_FREE bool *has_listener = NULL;
+    AUTO_FREE uint16_t *strangers = NULL;
+
+    if (is_quarantined(sweep) && !sweep->owns_netns)
+        search.strangers = strangers = xcalloc(UINT16_MAX + 1, sizeof(*strangers));
+    int err = (strangers ? diag_list(diag, &peers) : 0) ?: diag_list(diag, &live);
 
     /* Seldom: so the listeners are fetched only now, and the connections again. */
     if (!err && has_older(sweep)) {

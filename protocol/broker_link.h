@@ -35,6 +35,7 @@ struct broker_message {
 };
 
 #define REQUEST_SLOTS 128
+#define OPEN_REQUEST_SLOTS 256
 
 /* Of the requests that the sandbox's brokers have allowed. */
 struct request_counts {
@@ -44,6 +45,8 @@ struct request_counts {
 
 struct request_ring {
     struct request_counts made, taken; /* the daemon writes the second */
+    uint64_t open_count;               /* of those under way, with any that have no place */
+    struct log_request open[OPEN_REQUEST_SLOTS]; /* a free place has no time */
     struct log_request slots[REQUEST_SLOTS];
 };
 

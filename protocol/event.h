@@ -28,7 +28,7 @@ struct log_event {
 
 /* One request that a broker has allowed. It has no room for a query, a header or a body. */
 struct log_request {
-    uint64_t at_ns;  /* boot_ns() */
+    uint64_t at_ns;  /* boot_ns() when it was allowed */
     uint64_t sent;   /* the bytes of its body */
     uint16_t status; /* 0 if no reply came */
     uint16_t port;

@@ -41,7 +41,8 @@ static int leave_marks(const struct bundle *bundle, struct error *error)
 {
     const struct spec *spec = &bundle->spec;
     json_object *mounts = json_get(bundle->config, "mounts", json_type_array);
-    AUTO_FREE char *mark = bundle->directory ? xasprintf(TRIAGE_MARK, bundle->directory) : NULL;
+    AUTO_FREE char *mark =
+        bundle->directory ? xasprintf(STORED_CONFINED_MARK, bundle->directory) : NULL;
 
     for (size_t i = 0; !spec->kind->is_build && i < json_count(mounts); i++)
         note_writable(json_at(mounts, i));

@@ -80,7 +80,7 @@ static bool is_ours_to_create(const char *given, const char *id)
     json_object *process = json_get(config, "process", json_type_object);
     AUTO_FREE char *store = stores_find(config, id);
     AUTO_FREE char *directory = stores_directory(store, bundle, id);
-    AUTO_FREE char *mark = directory ? xasprintf(TRIAGE_MARK, directory) : NULL;
+    AUTO_FREE char *mark = directory ? xasprintf(STORED_CONFINED_MARK, directory) : NULL;
 
     return names_policy(config) || holds_handle(process, "env") || holds_handle(process, "args") ||
            (mark && access(mark, F_OK) == 0) ||

@@ -7,8 +7,5 @@
 
 #include <stdbool.h>
 
-/* In a container's directory, so that it stays confined if its policy file goes. */
-#define TRIAGE_MARK "%s/postern-confined"
-
 /* Whether a call is about a container that names a policy or holds a handle. If unsure, true. */
 bool triage_is_ours(char *const *words);

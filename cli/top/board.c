@@ -1,6 +1,7 @@
 #include "cli/top/board.h"
 
 #include <sys/param.h>
+#include <time.h>
 
 #include "base/tree.h"
 #include "policies/standing.h"
@@ -116,6 +117,7 @@ int board_refresh(struct board *board)
     struct spec asked = {.name = (char *)board->name, .labels = *board->labels};
     AUTO_JSON json_object *request = control_request_for("watch", &asked);
     AUTO_JSON json_object *reply = NULL;
+    int64_t asked_at = time(NULL);
     int err = control_call(request, -1, &reply, &board->trouble);
     json_object *list = json_get(reply, "sandboxes", json_type_array);
     uint64_t now_ns = boot_ns();
@@ -131,6 +133,7 @@ int board_refresh(struct board *board)
         if ((*sandbox)->has_ended)
             drop_parts(*sandbox);
     board->sampled_ns = now_ns;
+    board->asked_at = asked_at;
     return 0;
 }
 

@@ -61,7 +61,9 @@ struct board {
     struct ARRAY(struct refusal *) refusals; /* in the order of their arrival */
     void *by_id, *by_key;
     struct in_force policies;
+    uint64_t fetches_max; /* of policies, in all, until the next look */
     uint64_t sampled_ns;
+    int64_t asked_at; /* when the daemon was last asked with success, in seconds since 1970 */
     size_t next_tail;
     struct error trouble; /* why the daemon's figures are old; or empty */
 };

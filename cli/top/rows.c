@@ -85,6 +85,22 @@ static struct refusal *add_row(struct board *board, json_object *record, const c
     return refusal;
 }
 
+/* A refusal from after the daemon was asked may be under a newer policy than the one known here. */
+static void judge(struct board *board, const struct watched *sandbox, const struct log_event *event,
+                  struct part *part)
+{
+    if (part->judged == sandbox->ruleset || board->policies.fetches >= board->fetches_max)
+        return;
+    const struct policy *policy = in_force_get(&board->policies, sandbox->id, sandbox->ruleset);
+    enum standing standing = policy ? standing_of(policy, event) : STANDING_REFUSED;
+
+    if (!policy ||
+        (standing == STANDING_ALLOWED && part->last >= board->asked_at && part->last <= time(NULL)))
+        return;
+    part->judged = sandbox->ruleset;
+    part->standing = standing;
+}
+
 void rows_take(struct board *board, struct watched *sandbox, json_object *record)
 {
     int64_t time = logfile_seconds(json_get_text(record, "time"));
@@ -102,19 +118,25 @@ void rows_take(struct board *board, struct watched *sandbox, json_object *record
         entry ? xstrdup(entry) : xasprintf("%s %s", reason_name(event.reason), destination);
     struct refusal *refusal = board_refusal(board, key);
 
-    ARRAY_EACH (part, &sandbox->parts) {
-        if (part->refusal == refusal) {
-            part->count++;
-            part->last = MAX(part->last, time);
+    ARRAY_EACH (known, &sandbox->parts) {
+        if (known->refusal == refusal) {
+            known->count++;
+            known->last = MAX(known->last, time);
             return;
         }
     }
-    if ((!refusal || !refusal->is_muted) && !make_room(board, sandbox, !refusal, time))
+    struct part part = {.count = 1, .last = time, .standing = STANDING_REFUSED};
+
+    /* First, or those that have been allowed since would use up the sandbox's rows. */
+    judge(board, sandbox, &event, &part);
+    if (part.standing == STANDING_ALLOWED ||
+        ((!refusal || !refusal->is_muted) && !make_room(board, sandbox, !refusal, time)))
         return;
     if (!refusal)
         (refusal = add_row(board, record, key, destination))->event = event;
     refusal->holders++;
-    ARRAY_ADD(&sandbox->parts, (struct part){refusal, 1, time, 0, STANDING_REFUSED});
+    part.refusal = refusal;
+    ARRAY_ADD(&sandbox->parts, part);
 }
 
 static bool has_lapsed(const struct watched *sandbox, const struct part *part, int64_t now)
@@ -125,9 +147,8 @@ static bool has_lapsed(const struct watched *sandbox, const struct part *part, i
            (part->standing == STANDING_UNJUDGED && part->last + UNJUDGED_S < now);
 }
 
-void rows_judge(struct board *board, uint64_t fetches)
+void rows_judge(struct board *board)
 {
-    uint64_t before = board->policies.fetches;
     int64_t now = time(NULL);
 
     ARRAY_EACH (each, &board->sandboxes) {
@@ -135,15 +156,8 @@ void rows_judge(struct board *board, uint64_t fetches)
 
         for (size_t i = sandbox->parts.count; i-- > 0;) {
             struct part *part = &sandbox->parts.at[i];
-            const struct policy *policy =
-                part->judged != sandbox->ruleset && board->policies.fetches - before < fetches
-                    ? in_force_get(&board->policies, sandbox->id, sandbox->ruleset)
-                    : NULL;
 
-            if (policy) {
-                part->judged = sandbox->ruleset;
-                part->standing = standing_of(policy, &part->refusal->event);
-            }
+            judge(board, sandbox, &part->refusal->event, part);
             if (has_lapsed(sandbox, part, now))
                 remove_part(sandbox, part);
         }

@@ -6,7 +6,7 @@
 
 /* A record from that sandbox's log. */
 void rows_take(struct board *board, struct watched *sandbox, json_object *record);
-/* Holds them against the policies in force, of which it fetches up to `fetches`. */
-void rows_judge(struct board *board, uint64_t fetches);
+/* Holds them against the policies in force. */
+void rows_judge(struct board *board);
 /* For an entry that has just been allowed. */
 void rows_drop_part(struct watched *sandbox, const struct refusal *refusal);

@@ -35,8 +35,9 @@ static int print_once(struct session *session, bool has_unicode)
     }
     if (err)
         return cli_status(err, &board->trouble);
+    board->fetches_max = UINT64_MAX;
     tail_read(board, SIZE_MAX);
-    rows_judge(board, UINT64_MAX);
+    rows_judge(board);
     session_settle(session);
     view_draw(board, &(struct cursor){0}, &page);
     ARRAY_EACH (line, &page.lines)
@@ -73,8 +74,9 @@ static uint64_t look(struct session *session)
     int err = board_refresh(board);
     uint64_t gap_s = 1 + board->sandboxes.count / SANDBOXES_PER_SECOND;
 
+    board->fetches_max = board->policies.fetches + (err ? 0 : POLICIES_PER_LOOK);
+    rows_judge(board);
     tail_read(board, is_first ? FIRST_LOG_BYTES : gap_s * LOG_BYTES_PER_SECOND);
-    rows_judge(board, err ? 0 : POLICIES_PER_LOOK);
     session_settle(session);
     session->is_stale = false;
     return gap_s;

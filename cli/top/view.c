@@ -107,12 +107,12 @@ static void add_headings(struct page *page, const char *title, struct window win
     page_add(page, TONE_FAINT, "  %s", line);
 }
 
-static const char *words_for_time(int64_t seconds, char text[CELL_SIZE])
+static const char *words_for_time(int64_t seconds, bool is_exact, char text[CELL_SIZE])
 {
     static const int64_t units[] = {86400, 3600, 60, 1};
     size_t unit = 0;
 
-    while (units[unit] > MAX(seconds, 1))
+    while (units[unit] > MAX(seconds, 1) || (is_exact && seconds % units[unit]))
         unit++;
     snprintf(text, CELL_SIZE, "%lld%c", (long long)(MAX(seconds, 0) / units[unit]), "dhms"[unit]);
     return text;
@@ -142,7 +142,7 @@ static const char *words_for_limit(const struct watched *sandbox, char text[CELL
     snprintf(text, CELL_SIZE, "%d%% of %s%s%.8s",
              (int)MIN(100 * (double)sandbox->used / (double)sandbox->limit, 100), size,
              sandbox->period_s ? "/" : "",
-             sandbox->period_s ? words_for_time(sandbox->period_s, period) : "");
+             sandbox->period_s ? words_for_time(sandbox->period_s, true, period) : "");
     return text;
 }
 
@@ -178,12 +178,13 @@ static void add_sandbox(struct page *page, const struct watched *sandbox,
 static void draw_sandboxes(const struct board *board, struct cursor *cursor, struct page *page,
                            size_t height)
 {
-    struct column columns[] = {[NAME] = {"SANDBOX", 0, 8},
-                               [MODE] = {"MODE", 0, 0},
-                               [UPLOAD] = {"UPLOAD", RATE_SAMPLES, 7, .is_graph = true},
-                               [RATE] = {"RATE", 9, 0, true},
-                               [LIMIT] = {"LIMIT", 0, 0},
-                               [SECRETS] = {"SECRETS", 0, 7}};
+    struct column columns[] = {
+        [NAME] = {.heading = "SANDBOX", .least = 8},
+        [MODE] = {.heading = "MODE"},
+        [UPLOAD] = {.heading = "UPLOAD", .width = RATE_SAMPLES, .least = 7, .is_graph = true},
+        [RATE] = {.heading = "RATE", .width = 9, .aligns_right = true},
+        [LIMIT] = {.heading = "LIMIT"},
+        [SECRETS] = {.heading = "SECRETS", .least = 7}};
     size_t count = 0, selected = SIZE_MAX, place = 0;
     char text[CELL_SIZE];
 
@@ -250,7 +251,7 @@ static void add_refusal(struct page *page, const struct refusal *refusal,
     snprintf(text, sizeof(text), "%llu%s", (unsigned long long)MIN(refusal->count, 99999),
              refusal->is_undercounted || refusal->count > 99999 ? "+" : "");
     add_cell(&line, &columns[TIMES], text);
-    add_cell(&line, &columns[LAST], words_for_time(time(NULL) - refusal->last, text));
+    add_cell(&line, &columns[LAST], words_for_time(time(NULL) - refusal->last, false, text));
     page_add(page, is_selected ? TONE_SELECTED : tone, "%c %s", is_selected ? '>' : ' ', line);
 }
 
@@ -273,11 +274,11 @@ static char *note_on_hidden(const struct board *board)
 static void draw_refusals(const struct board *board, struct cursor *cursor, struct page *page,
                           size_t height)
 {
-    struct column columns[] = {[DESTINATION] = {"DESTINATION", 0, 16},
-                               [REASON] = {"REASON", 0, 0},
-                               [WHO] = {"SANDBOXES", 0, 9},
-                               [TIMES] = {"COUNT", 6, 0, true},
-                               [LAST] = {"LAST", 4, 0, true}};
+    struct column columns[] = {[DESTINATION] = {.heading = "DESTINATION", .least = 16},
+                               [REASON] = {.heading = "REASON"},
+                               [WHO] = {.heading = "SANDBOXES", .least = 9},
+                               [TIMES] = {.heading = "COUNT", .width = 6, .aligns_right = true},
+                               [LAST] = {.heading = "LAST", .width = 4, .aligns_right = true}};
     AUTO_FREE char *note = note_on_hidden(board);
     size_t count = 0, selected = SIZE_MAX, place = 0;
 
@@ -319,7 +320,7 @@ static void draw_title(const struct board *board, struct page *page)
         quarantined += !(*each)->has_ended && (*each)->is_quarantined;
         rate += (*each)->has_ended ? 0 : (*each)->rates[RATE_SAMPLES - 1];
     }
-    AUTO_FREE char *held = xasprintf(quarantined ? ", %zu quarantined" : "", quarantined);
+    AUTO_FREE char *held = quarantined ? xasprintf(", %zu quarantined", quarantined) : xstrdup("");
 
     if (board->trouble.text[0])
         page_add(page, TONE_ALARM,

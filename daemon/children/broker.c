@@ -89,8 +89,7 @@ static void hang_up(struct sandbox *sandbox)
     daemon_drop_event(&broker->follow_timer);
     stop_awaiting(broker);
     close_at(&broker->link);
-    broker_cgroup_kill(sandbox->config.id);
-    broker_requests_take(sandbox);
+    broker_requests_close(sandbox);
     if (!broker->has_obeyed)
         turn_away(sandbox);
     else if (broker->serves)
@@ -308,7 +307,7 @@ static int launch(struct sandbox *sandbox)
         return pid;
     child_forget(pid);
     AUTO_FD int roots = orders_write_roots();
-    AUTO_FD int ledger = broker_open_file(sandbox->config.id);
+    AUTO_FD int ledger = broker_open_file(sandbox->config.id, true);
     int fds[] = {postern.kernel.purposes, roots, ledger, broker->listeners.fd[0],
                  broker->listeners.fd[1]};
 
@@ -414,6 +413,7 @@ void broker_end(struct sandbox *sandbox)
 
     if (!broker)
         return;
+    broker_requests_close(sandbox);
     stop_waiting(broker);
     stop_awaiting(broker);
     daemon_drop_event(&broker->link_watch);

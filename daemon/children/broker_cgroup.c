@@ -30,10 +30,10 @@ static char *ledger_path(uint64_t sandbox_id)
     return xasprintf(PATH_BROKERS "/%" PRIu64 ".ledger", sandbox_id);
 }
 
-int broker_open_file(uint64_t sandbox_id)
+int broker_open_file(uint64_t sandbox_id, bool creates)
 {
     AUTO_FREE char *path = ledger_path(sandbox_id);
-    AUTO_FD int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_FD int fd = open(path, O_RDWR | O_CLOEXEC | (creates ? O_CREAT : 0), 0600);
 
     return fd < 0 || ftruncate(fd, sizeof(struct broker_file)) < 0 ? -errno : take_fd(&fd);
 }

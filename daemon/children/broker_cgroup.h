@@ -13,4 +13,4 @@ void broker_cgroup_kill(uint64_t sandbox_id);
 void broker_cgroups_prune(void);
 char *broker_socket_path(uint64_t sandbox_id);
 /* The sandbox's struct broker_file, or a negative errno. */
-int broker_open_file(uint64_t sandbox_id);
+int broker_open_file(uint64_t sandbox_id, bool creates);

@@ -5,3 +5,5 @@
 
 /* Logs those that are new in its ring. The broker need not run. */
 void broker_requests_take(struct sandbox *sandbox);
+/* Kills the broker, and then logs those too that were under way. It needs only the id and spec. */
+void broker_requests_close(struct sandbox *sandbox);

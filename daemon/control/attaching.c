@@ -179,7 +179,8 @@ static int check_stopped(const char *container_id, struct error *error)
 {
     struct sandbox stopped = {.spec = {.kind = &kinds[KIND_ATTACH],
                                        .name = (char *)container_id,
-                                       .container_id = (char *)container_id}};
+                                       .container_id = (char *)container_id,
+                                       .lacks_labels = true}};
 
     quarantine_decide(&stopped);
     return check_not_quarantined(&stopped, error);

@@ -24,6 +24,10 @@ static void sweep_one(struct sweeps *sweeps, struct sandbox *sandbox)
             sweeps->client,
             "%s: some connections cannot be aborted; they only stall, and can still receive",
             sandbox->spec.name);
+    if (!sandbox->spec.kind)
+        client_warn(sweeps->client,
+                    "%s is damaged, and may not be known again after a restart; stop it",
+                    sandbox->spec.name);
     if (weaknesses.count > 0)
         client_warn(sweeps->client, "%s is weak, and could get past its quarantine; stop it: %s",
                     sandbox->spec.name, weaknesses.at[0]);
@@ -72,7 +76,8 @@ static void review_all(struct client *client)
 }
 
 /* The order that a NAME stands for. One whose container has no sandbox is known by its name too. */
-static json_object *find_standing(const struct client *client, const struct sandbox *sandbox)
+static json_object *find_standing(const struct client *client, const struct sandbox *sandbox,
+                                  bool may_go_by_name)
 {
     json_object *orders = quarantine_orders(), *found = NULL;
 
@@ -83,7 +88,7 @@ static json_object *find_standing(const struct client *client, const struct sand
         if (id && (sandbox ? quarantine_order_covers(order, sandbox)
                            : text_equals(id, client->asked.container_id)))
             return order;
-        if (!sandbox &&
+        if (may_go_by_name && !quarantine_order_is_in_use(order) &&
             text_equals(json_get_text(order, "name"), json_get_text(client->request, "typed")))
             found = order;
     }
@@ -131,7 +136,9 @@ static int undo(const struct sandbox *sandbox, json_object *order, struct error 
     int err = quarantine_orders_remove(order, error);
 
     if (err == -ENOENT && cause)
-        return fail(error, err, "%s is in quarantine %s; undo that", words, cause);
+        return quarantine_orders_covering(sandbox)
+                   ? fail(error, err, "%s is in quarantine %s; undo that", words, cause)
+                   : 0;
     if (err == -ENOENT)
         return fail(error, err, "`postern quarantine %s` does not stand; nothing was changed",
                     words);
@@ -151,7 +158,7 @@ int quarantining_order(struct client *client, struct error *error)
         err = fail(error, -ENXIO, "%s has ended, and another has its name", asked->name);
     if (err)
         return err;
-    json_object *standing = find_standing(client, sandbox);
+    json_object *standing = find_standing(client, sandbox, undoes);
 
     if (standing && (undoes || sandbox))
         order = json_object_get(standing);

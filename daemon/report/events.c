@@ -87,8 +87,9 @@ void events_log_dropped_requests(struct sandbox *sandbox)
 
 /* A broker keeps to the rate itself, and hands over up to a ring at a time. */
 void events_record_request(struct sandbox *sandbox, const struct log_request *request,
-                           uint64_t time_ns)
+                           uint64_t booted_ns)
 {
+    uint64_t time_ns = booted_ns + MIN(request->at_ns, boot_ns());
     struct recorder_message message = {
         RECORDER_REQUEST, .sandbox = sandbox->config.id,
         .time = {(time_t)(time_ns / NS_PER_S), (long)(time_ns % NS_PER_S)}, .request = *request};
@@ -96,7 +97,8 @@ void events_record_request(struct sandbox *sandbox, const struct log_request *re
     struct recording *own = &sandbox->recording;
     bool has_secret = request->loan > 0 && request->loan <= loans->count;
     uint64_t rate = postern.config.events_per_second;
-    bool is_within_limit = bucket_take(&own->requests[has_secret], rate, 2 * rate + REQUEST_SLOTS);
+    bool is_within_limit = bucket_take(&own->requests[has_secret], rate,
+                                       2 * rate + REQUEST_SLOTS + OPEN_REQUEST_SLOTS);
     /* They take no share of a crowded queue from refusals, unless they carry a secret. */
     bool fits =
         is_within_limit && (has_secret ? has_room(own) : recorder_backlog() < CROWDED_BYTES);

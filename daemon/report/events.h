@@ -10,7 +10,7 @@ void events_begin(const struct sandbox *sandbox);
 void events_record(struct sandbox *sandbox, const struct log_event *event);
 /* The same for a request that its broker has allowed, which may be the sandbox's own bytes. */
 void events_record_request(struct sandbox *sandbox, const struct log_request *request,
-                           uint64_t time_ns);
+                           uint64_t booted_ns);
 /* Tells the log of those that were dropped. events_log_drops() does this too. */
 void events_log_dropped_requests(struct sandbox *sandbox);
 /* Wherever they were dropped: in the kernel, the resolver, the daemon or the recorder. */

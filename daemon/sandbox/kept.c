@@ -7,8 +7,6 @@
 #include "protocol/logfile.h"
 #include "protocol/records.h"
 
-#define FULL_ID_LEN 64
-
 static json_object *unwritten; /* the records that the disk would not take, by their containers */
 static struct event *retry_timer;
 static int notices = -1;

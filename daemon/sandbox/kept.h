@@ -7,6 +7,8 @@
 #include "daemon/sandbox/blobs.h"
 #include "protocol/spec.h"
 
+#define FULL_ID_LEN 64 /* of an id that an engine made */
+
 /* What stands for a container through its restarts; or NULL. */
 const char *kept_id_of(const struct spec *spec);
 /* Whether the container that an engine kept in this directory has been removed. */

@@ -176,6 +176,8 @@ int lifecycle_attach(struct spec *spec, struct rules *rules, int netns, struct s
     }
     if (spec->kind->needs_loopback && spec->own_netns)
         netns_raise_loopback(netns);
+    (void)
+        quarantine_orders(); /* one for a container that is gone must not find its id used again */
     spec->started = (uint64_t)time(NULL);
     spec->epoch = sandbox_new_epoch();
     struct sandbox *sandbox = sandbox_enlist(id, spec, path);

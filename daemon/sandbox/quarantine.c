@@ -72,7 +72,7 @@ char *quarantine_cause(const struct sandbox *sandbox)
     json_object *order = sandbox->is_quarantined ? quarantine_orders_covering(sandbox) : NULL;
     AUTO_FREE char *words = order ? quarantine_order_words(order) : NULL;
 
-    if (!words)
+    if (!words) /* the kernel could not be told of an undo */
         return sandbox->is_quarantined ? xstrdup("by an order that has ended") : NULL;
     bool is_in_doubt = sandbox->spec.lacks_labels && text_starts_with(words, "--label");
 

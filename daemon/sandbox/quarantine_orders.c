@@ -63,41 +63,48 @@ static void retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
         daemon_after(&retry_timer, NS_PER_S, retry, NULL);
 }
 
-static bool lives_on(const struct spec *spec)
+/* Of a sandbox whose state is lost, only its cgroup tells the container. The caller frees it. */
+static char *id_in_path(const struct sandbox *sandbox)
 {
-    return spec->kind && spec->kind->is_container && kept_id_of(spec);
-}
-
-static const char *id_of(const struct sandbox *sandbox, char run[LOGFILE_RUN_SIZE])
-{
-    return lives_on(&sandbox->spec) ? kept_id_of(&sandbox->spec)
-                                    : logfile_run(sandbox->config.id, run);
+    for (const char *at = sandbox->spec.kind ? "" : sandbox->path; *at; at++)
+        if (strspn(at, "0123456789abcdef") == FULL_ID_LEN)
+            return must(strndup(at, FULL_ID_LEN));
+    return NULL;
 }
 
 json_object *quarantine_order_of(const struct sandbox *sandbox)
 {
+    const struct spec *spec = &sandbox->spec;
+    AUTO_FREE char *in_path = id_in_path(sandbox);
+    const char *id = spec->kind && spec->kind->is_container ? kept_id_of(spec) : in_path;
     json_object *order = json_new();
     char run[LOGFILE_RUN_SIZE];
 
-    json_set_text(order, "id", id_of(sandbox, run));
-    json_set_text(order, "name", sandbox->spec.name);
-    if (lives_on(&sandbox->spec))
-        json_set_text(order, "home", sandbox->spec.engine_dir);
+    json_set_text(order, "id", id ?: logfile_run(sandbox->config.id, run));
+    json_set_text(order, "name", spec->name);
+    if (id)
+        json_set_text(order, "home", spec->engine_dir);
     else
         json_set_id(order, "cgroup_id", sandbox->config.id);
     return order;
 }
 
+bool quarantine_order_is_in_use(json_object *order)
+{
+    const struct sandbox *sandbox;
+
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        if (quarantine_order_covers(order, sandbox))
+            return true;
+    return false;
+}
+
 static bool has_ended(json_object *order)
 {
     const char *home = json_get_text(order, "home");
-    uint64_t cgroup_id = json_get_id(order, "cgroup_id");
-    char run[LOGFILE_RUN_SIZE];
 
-    if (!cgroup_id)
-        return home && kept_container_is_gone(home);
-    return !sandbox_by_id(cgroup_id) ||
-           !text_equals(json_get_text(order, "id"), logfile_run(cgroup_id, run));
+    return (json_get_id(order, "cgroup_id") || (home && kept_container_is_gone(home))) &&
+           !quarantine_order_is_in_use(order);
 }
 
 json_object *quarantine_orders(void)
@@ -181,8 +188,11 @@ bool quarantine_order_covers(json_object *order, const struct sandbox *sandbox)
 
     if (!id)
         return may_have_labels(&sandbox->spec, labels_of(order));
+    AUTO_FREE char *in_path = id_in_path(sandbox);
+
     /* An order for a stopped container, or for a damaged sandbox, has another of its ids. */
-    return text_equals(id, sandbox->spec.life_id) || text_equals(id, sandbox->spec.container_id) ||
+    return text_equals(id, in_path) || text_equals(id, sandbox->spec.life_id) ||
+           text_equals(id, sandbox->spec.container_id) ||
            (json_get_id(order, "cgroup_id") == sandbox->config.id &&
             text_equals(id, logfile_run(sandbox->config.id, run)));
 }

@@ -22,7 +22,9 @@ int quarantine_orders_remove(json_object *order, struct error *error);
 
 /* Labels that are not known yet could be any. */
 bool quarantine_order_covers(json_object *order, const struct sandbox *sandbox);
-/* The first that does; or NULL. */
+/* Whether it covers any live sandbox. */
+bool quarantine_order_is_in_use(json_object *order);
+/* The first that covers it; or NULL. */
 json_object *quarantine_orders_covering(const struct sandbox *sandbox);
 /* What stands for it in a command: "--all", "--label K=V" or a name. The caller frees it. */
 char *quarantine_order_words(json_object *order);

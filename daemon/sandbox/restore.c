@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "daemon/children/broker.h"
 #include "daemon/children/broker_cgroup.h"
+#include "daemon/children/broker_requests.h"
 #include "daemon/children/resolver.h"
 #include "daemon/sandbox/aborts.h"
 #include "daemon/sandbox/changing.h"
@@ -124,6 +125,8 @@ static void close_ended(uint64_t id)
 
     if (!err && !rules.ruleset)
         err = recompile(id, &spec, &rules, &error);
+    if (sandbox_name_is_valid(spec.name) && spec.broker_port)
+        broker_requests_close(&(struct sandbox){.config.id = id, .spec = spec});
     if (sandbox_name_is_valid(spec.name))
         saving_close(id, &spec, err ? NULL : &rules);
     state_remove(id);

@@ -4,14 +4,16 @@ import contextlib
 import itertools
 import shutil
 import socket
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from containers import (CONFIG, assert_shut, confined, echo, reaches, rules, sandboxes,
+from containers import (CONFIG, Bundle, assert_shut, confined, echo, reaches, rules, sandboxes,
                         wait_until_attached_again)
 from lab import addresses as at, probes
+from lab.engines import RUNTIME
 from lab.product import (SANDBOX_STATE, daemon_pid, end_process, events, find_daemon, postern,
                          postern_json)
 from lab.sink import PORT
@@ -102,8 +104,7 @@ def test_those_who_connect_to_it_get_nothing(sandbox, netns, address):
         process.call(lambda sock: sock.sendall(b"before"), accepted)
         assert outside.recv(64) == b"before"
         postern("quarantine", box.name)
-        with contextlib.suppress(ConnectionAbortedError):
-            process.call(lambda sock: sock.sendall(b"after"), accepted)
+        assert process.call(probes.is_aborted, accepted)
         with pytest.raises(ConnectionResetError):
             outside.recv(64)
     with pytest.raises(TimeoutError):
@@ -184,23 +185,62 @@ def test_it_lasts_through_restarts_of_the_container_and_the_daemon(engine, witne
     assert reaches(engine, "job", "api.lab.test")
 
 
-def test_a_stopped_container_starts_in_it_and_a_removed_one_leaves_no_order(docker, witness):
+def test_a_stopped_container_starts_in_it_and_a_removed_one_leaves_no_order(engine, witness):
+    for name in "kept", "job":
+        engine.start(name, *confined("api.lab.test"))
+    engine("stop", "-t0", "job")
+    wait_for(lambda: "job" not in sandboxes(), "its end")
+    postern("quarantine", "job")
+    engine("start", "job")
+    assert_shut(engine, "job", witness, at.API4)
+    engine("stop", "-t0", "job")
+    engine("rm", "job")
+    wait_for(lambda: postern_json("quarantine") == [], "the order's end")
+    assert not ORDERS.exists()
+
+
+def test_nothing_is_said_to_be_in_quarantine_that_would_not_be(engine, sandbox):
+    engine.start("kept", *confined())  # through which Podman's files are found
+    engine.start("free")
+    assert "is not confined" in postern("quarantine", "free", check=False).stderr
+    engine("stop", "-t0", "free")
+    assert "is not confined" in postern("quarantine", "free", check=False).stderr
+    sandbox(name="free")
+    assert "sandbox:free" in postern("quarantine", "free", check=False).stderr
+    assert postern_json("quarantine") == []
+
+
+def test_an_order_ends_with_its_container_and_not_before(tmp_path, sandbox):
+    sandbox()
+    for name in "first", "second":
+        (tmp_path / name).mkdir()
+        bundle = Bundle(tmp_path / name)
+        bundle.save("read go")
+        with subprocess.Popen([RUNTIME, "run", "--bundle", bundle.path, "job"],
+                              stdin=subprocess.PIPE):
+            assert wait_for(lambda: modes().get("job"), "the container") == "enforce"
+            if name == "first":
+                postern("quarantine", "job")
+        wait_for(lambda: "job" not in modes(), "its end")
+        shutil.rmtree(bundle.path)
+
+
+def test_a_container_whose_state_is_lost_stays_in_it(docker, witness):
     docker.start("job", *confined("api.lab.test"))
-    docker("stop", "-t0", "job")
-    wait_for(lambda: not sandboxes(), "its end")
+    end_process(daemon_pid())
+    shutil.rmtree(SANDBOX_STATE)
     postern("quarantine", "job")
-    docker("start", "job")
+    docker("restart", "-t0", "job")
     assert_shut(docker, "job", witness, at.API4)
-    docker("rm", "-f", "job")
-    assert postern_json("quarantine") == [] and not ORDERS.exists()
-    docker.start("job")
-    assert "is not confined" in postern("quarantine", "job", check=False).stderr
+    postern("quarantine", "job", "--undo")
+    assert reaches(docker, "job", "api.lab.test")
 
 
-def test_an_attached_container_is_in_it_after_a_restart(docker, witness):
-    docker.start("job")
+@pytest.mark.parametrize("target", ["job", "--label=team=a"])
+def test_an_attached_container_is_in_it_after_a_restart(docker, witness, target):
+    docker.start("job", "--label=team=a")
     postern("attach", "job", "--allow=api.lab.test")
-    postern("quarantine", "job")
+    postern("quarantine", target)
     before = sandboxes()["job"]
     docker("stop", "-t0", "job")
     assert "undo that first" in postern("detach", "job", check=False).stderr
@@ -317,5 +357,5 @@ def test_deny_aborts_and_holds_at_the_far_end(sandbox, witness):
     witness.clear()
     assert not box.call(probes.passes, at.WWW4) and witness.packets(at.WWW4) == []
     assert box.call(probes.tcp_echo, "api.lab.test")
-    for entry in "mode=audit", "*", "":
+    for entry in "mode=audit", "*", "", "api.lab.test+inspect", "upload=1K":
         assert postern("deny", box.name, entry, check=False).returncode == 2

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import time
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from lab import addresses as at
 from lab.origin import text
 from lab.product import broker_pids, end_process, events, postern
 from lab.servers import certificate
+from lab.system import wait_for
 
 FIELDS = ("name", "method", "path", "status", "sent_bytes", "secret")
 
@@ -75,6 +77,29 @@ def test_records_wait_for_a_daemon_that_is_down_and_outlast_their_broker(daemon,
     lost = re.search(r"(\d+) more requests were dropped, since", postern("log",
                                                                          "--requests").stderr)
     assert len(kept) + int(lost[1]) == 152 and kept[-1]["path"] == "/after"
+
+
+@pytest.mark.parametrize("ending", ["the client leaves", "the daemon is down"])
+def test_a_request_is_on_record_though_its_sandbox_ends_before_the_reply(daemon, origin, ending):
+    running = daemon(broker_ca_file=certificate().authority)
+    origin.answer = lambda seen: time.sleep(3 * (seen.path == "/slow")) or text("late")
+    add_secret()
+    curl = "curl --http1.1 -sH \"x-api-key: $K\" -d xyz"
+    with subprocess.Popen(["postern", "run", "--allow=api.lab.test", "--secret=K=key", "sh", "-c",
+                           f"{curl} {API}/first; {curl} {API}/slow & read go; kill $!"],
+                          stdin=subprocess.PIPE):
+        wait_for(lambda: [seen.is_complete for seen in origin.requests] == [True] * 2, "both")
+        if ending == "the daemon is down":
+            running.kill()
+    if ending == "the daemon is down":
+        running.start()
+    assert [row[2:] for row in requests()] == [("/first", 200, 3, "key"), ("/slow", 0, 3, "key")]
+    assert "dropped" not in postern("log", "--requests").stderr
+
+
+def test_a_body_that_reached_no_server_was_not_sent(agent):
+    assert agent("api.lab.test:81+inspect").status("-dxyz", "http://api.lab.test:81/") == 502
+    assert [row[3:5] for row in requests()] == [(502, 0)]
 
 
 def test_a_path_stays_text_and_a_cursor_goes_on(agent, tmp_path):

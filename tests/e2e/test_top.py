@@ -271,6 +271,17 @@ def test_a_flood_hides_no_neighbour(daemon, sandbox, top):
     terminal.shows("www.lab.test")
 
 
+def test_what_has_been_allowed_since_takes_no_row_from_what_stands(sandbox):
+    box = sandbox()
+    for _ in range(30):
+        sandbox(netns=box)
+    look_up(box, *(f"n{number}.cdn.lab.test" for number in range(40)))
+    postern("allow", box.name, ".cdn.lab.test", "upload=10M/90m")
+    look_up(box, "off.lab.test")
+    text = postern("top", "--once").stdout
+    assert refusal_rows(text) == ["off.lab.test"] and "of 10M/90m" in text
+
+
 def test_a_reader_sees_all_and_changes_nothing(daemon, sandbox, top, tmp_path):
     daemon(reader_group=READERS)
     box = sandbox("api.lab.test")
@@ -278,7 +289,7 @@ def test_a_reader_sees_all_and_changes_nothing(daemon, sandbox, top, tmp_path):
     postern("allow", box.name, "off.lab.test")
     terminal = top(program=("setpriv", f"--reuid={NOBODY}", f"--regid={READERS}", "--clear-groups",
                             shutil.copy(BUILD / "postern", tmp_path)))
-    assert refusal_rows(terminal.shows("www.lab.test")) == ["www.lab.test"]
+    terminal.shows(lambda screen: refusal_rows(screen) == ["www.lab.test"])
     terminal.press("a", "Enter", "Q", "y", "Q")
     terminal.shows("A reader can change nothing")
     assert "www.lab.test" not in rules(box.name) and sandboxes()[box.name]["mode"] == "enforce"

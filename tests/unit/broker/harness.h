@@ -40,6 +40,11 @@ static struct {
     struct client *client; /* while its connection is open */
 } harness;
 
+bool broker_tell(struct broker_message *message UNUSED, const int *fds UNUSED, size_t count UNUSED)
+{
+    return false;
+}
+
 void broker_report(const struct log_event *event)
 {
     text_append(&harness.reported, harness.reported ? " " : "");

@@ -93,7 +93,7 @@ static void only_a_whole_receipt_for_what_was_sent_ends_a_wait(void **state UNUS
 
     queue_one();
     struct receipt right = {RECORDER_EVENT, .serial = recorder_counts()->sent, .sandbox = 7,
-                            .lost = UINT64_MAX};
+                            .lost = {UINT64_MAX, UINT64_MAX}};
 
     recorder_sync(count_call, &calls);
     tell(right, 0);
@@ -105,7 +105,7 @@ static void only_a_whole_receipt_for_what_was_sent_ends_a_wait(void **state UNUS
     tell(right, sizeof(right));
     tell(right, sizeof(right));
     assert_int_equal(calls, 1);
-    assert_int_equal(only.recording.dropped, 1);
+    assert_int_equal(only.recording.dropped.count, 1);
 }
 
 static void a_text_is_bounded_and_for_a_live_sandbox(void **state UNUSED)
@@ -125,18 +125,21 @@ static void any_receipts_leave_the_counts_sound(void **state UNUSED)
     const struct recorder_counts *counts = recorder_counts();
 
     for (int i = 0; i < 5000; i++) {
-        uint64_t stored = counts->stored, logged = only.recording.drops_logged = choose(9);
+        uint64_t stored = counts->stored, logged = only.recording.drops_logged.count = choose(9);
 
         if (choose(2))
             queue_one();
-        tell((struct receipt){choose(RECORDER_REFUSED + 2), CHOOSE(numbers),
-                              choose(2) ? stored + choose(4) : CHOOSE(numbers), CHOOSE(numbers),
-                              CHOOSE(numbers), CHOOSE(numbers)},
+        tell((struct receipt){choose(RECORDER_REFUSED + 2),
+                              CHOOSE(numbers),
+                              choose(2) ? stored + choose(4) : CHOOSE(numbers),
+                              CHOOSE(numbers),
+                              {CHOOSE(numbers), CHOOSE(numbers)},
+                              CHOOSE(numbers)},
              choose(3 * sizeof(struct receipt)));
         assert_in_range(counts->stored, stored, counts->sent);
         assert_in_range(-counts->trouble, 0, EHWPOISON);
-        assert_true(only.recording.drops_logged <= logged &&
-                    only.recording.dropped <= counts->stored);
+        assert_true(only.recording.drops_logged.count <= logged &&
+                    only.recording.dropped.count <= counts->stored);
     }
 }
 
