@@ -222,9 +222,10 @@ def test_a_host_that_cannot_enforce_names_the_missing_piece(tmp_path):
 
 @pytest.mark.host_only
 def test_every_command_has_help_with_an_example():
-    listing = postern("--help").stdout.split("\n\n")[2]
-    commands = [line.split()[0] for line in listing.splitlines()]
-    assert {"run", "attach", "daemon", "allow"} <= set(commands)
+    tasks = [task.splitlines() for task in postern("--help").stdout.split("\n\n")[2:-2]]
+    commands = [line.split()[0] for task in tasks for line in task[1:]]
+    assert len(tasks) == 5 and all(task[0].endswith(":") for task in tasks)
+    assert {"run", "attach", "daemon", "allow", "top", "quarantine"} <= set(commands)
     for command in commands:
         assert f"postern {command}" in postern(command, "--help").stdout.partition("Example")[2]
         assert postern(command, "--no-such-option", check=False).returncode == 2

@@ -33,6 +33,7 @@ def test_the_rest_of_the_config_passes_through(bundle):
     assert after["annotations"].pop("postern.sources") == "[]"
     assert after["mounts"].pop()["destination"] == "/dev/postern"
     assert after["process"]["env"].pop() == "POSTERN_INFO=/dev/postern"
+    assert after["process"]["env"].pop().startswith("AGENT_ALLOWED_EGRESS_NOTE=Postern enforces")
     assert after["process"]["env"].pop() == "AGENT_ALLOWED_EGRESS=*"
     after["process"]["capabilities"]["bounding"].append("CAP_NET_RAW")
     assert after == bundle.config

@@ -59,13 +59,14 @@ def test_no_hop_by_hop_header_of_a_sandboxs_own_passes(sandbox, control, witness
 
 def test_a_corked_ipv4_datagram(sandbox, control, witness):
     """On Linux 6.1 and 6.12 it follows the socket to the listed address, confined or not."""
-    control().call(ways.udp_corked, *OFF)
+    (free := control()).call(ways.udp_corked, *OFF)
     wait_for(lambda: witness.packets(at.OFF4, at.API4), "the control's packet")
     goes_off_list = bool(witness.packets(at.OFF4))
     witness.clear()
     with pytest.raises(PermissionError) if goes_off_list else contextlib.nullcontext():
         sandbox(POLICY).call(ways.udp_corked, *OFF)
-    assert witness.packets(*OFF) == []
+    # The control's kernel answers an echo that comes after its socket has closed.
+    assert {packet.source for packet in witness.packets(*OFF)} <= {free.address4}
 
 
 def test_ping6_is_dropped(sandbox, control, witness):

@@ -17,6 +17,7 @@ enum {
     MAP_NAMES,
     MAP_LIMITS,
     MAP_METERS,
+    MAP_ROWS,
     MAP_OLDER, /* a test sets its sizes */
     MAP_END,
 };
@@ -34,6 +35,7 @@ static struct fake_map {
     {sizeof(struct name_key), sizeof(struct name), {0}},
     {sizeof(struct number_key), sizeof(struct limits), {0}},
     {sizeof(struct number_key), sizeof(struct meters), {0}},
+    {sizeof(struct row_key), sizeof(struct row), {0}},
     {0},
 };
 
@@ -47,6 +49,7 @@ static const struct kernel fake_kernel = {
     .names = MAP_NAMES,
     .limits = MAP_LIMITS,
     .meters = MAP_METERS,
+    .rows = MAP_ROWS,
 };
 
 /* When it counts down to 0, that one write fails. */

@@ -27,6 +27,8 @@ static void every_set_and_spelling_loses_the_bypassing_capabilities(void **state
     assert_string_equal(oci_variable(process, OCI_POLICY_VARIABLE), "c");
     assert_int_equal(oci_confine_process(process, CAPABILITY(SYS_NICE), &error), 0);
     oci_set_environment(process, false);
+    assert_non_null(oci_variable(process, OCI_POLICY_VARIABLE "_NOTE"));
+    json_object_array_del_idx(json_get(process, "env", json_type_array), 3, 1);
     assert_string_equal(json_line(process), json_line(expected));
 }
 
