@@ -8,8 +8,7 @@
 
 /* Until then, records go nowhere. */
 void request_log_open(struct request_ring *shared);
-/* A record for the gate to fill in and give to an exchange; or NULL, past this second's allowance.
- */
+/* A record for the gate to fill in; or NULL, past this second's allowance. */
 struct log_request *request_log_begin(uint8_t loan);
 /* Stores its record once its body is sent and its status known, or at its end. */
 void request_log_follow(struct exchange *exchange, bool is_over);

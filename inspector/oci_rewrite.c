@@ -82,8 +82,7 @@ void oci_set_variable(json_object *process, const char *name, const char *value)
     json_push_text(environment, entry);
 }
 
-/* Whoever looks for the variable finds this beside it. A `*` alone reads as if nothing were
- * enforced. */
+/* A `*` alone reads as if nothing were enforced, so this stands beside it. */
 #define STAR_NOTE                                                                                  \
     "Postern enforces this container from the host, and the star only turns off a firewall "       \
     "inside it"

@@ -12,8 +12,7 @@
 
 #define JOURNAL_SOCKET "/run/systemd/journal/socket"
 #define SYSLOG_SOCKET "/dev/log"
-/* Requests fill only its first quarter and events its first half. The rest is for changes and
- * totals. */
+/* Requests fill only its first quarter and events its first half, so that changes find room. */
 #define QUEUE_BYTES_MAX (2U << 20)
 #define SYSLOG_BYTES_MAX 8000 /* rsyslog cuts a longer one, which then is no JSON */
 #define BUSY_RETRY_MS 20

@@ -211,8 +211,7 @@ void board_sum_up(struct board *board)
 
             if (!board_shows_part(board, *sandbox, part))
                 continue;
-            /* The first by name, so that the cell does not flicker between those that keep asking.
-             */
+            /* The first by name, or the cell would flicker between those that keep asking. */
             if (!refusal->first || strverscmp((*sandbox)->name, refusal->first->name) < 0)
                 refusal->first = *sandbox;
             refusal->last = refusal->sandbox_count++ ? MAX(refusal->last, part->last) : part->last;

@@ -31,8 +31,7 @@ struct question {
 };
 
 void question_close(struct question *question);
-/* For a row, with the sandboxes that the filter lets through. `answer` says why, if it stays
- * closed. */
+/* For a row's sandboxes that the filter lets through. If it stays closed, `answer` says why. */
 void question_approve(struct question *question, const struct board *board,
                       const struct refusal *refusal, struct error *answer);
 /* For one sandbox, or if that is NULL, for those of a row. */

@@ -101,6 +101,17 @@ static void judge(struct board *board, const struct watched *sandbox, const stru
     part->standing = standing;
 }
 
+static bool has_lapsed(const struct watched *sandbox, const struct log_event *event,
+                       const struct part *part)
+{
+    int64_t now = time(NULL);
+
+    if (event->reason == REASON_UPLOAD_LIMIT)
+        return sandbox->used <= sandbox->limit && part->last + STALE_S < now;
+    return part->standing == STANDING_ALLOWED ||
+           (part->standing == STANDING_UNJUDGED && part->last + UNJUDGED_S < now);
+}
+
 void rows_take(struct board *board, struct watched *sandbox, json_object *record)
 {
     int64_t time = logfile_seconds(json_get_text(record, "time"));
@@ -129,7 +140,7 @@ void rows_take(struct board *board, struct watched *sandbox, json_object *record
 
     /* First, or those that have been allowed since would use up the sandbox's rows. */
     judge(board, sandbox, &event, &part);
-    if (part.standing == STANDING_ALLOWED ||
+    if (has_lapsed(sandbox, &event, &part) ||
         ((!refusal || !refusal->is_muted) && !make_room(board, sandbox, !refusal, time)))
         return;
     if (!refusal)
@@ -139,18 +150,8 @@ void rows_take(struct board *board, struct watched *sandbox, json_object *record
     ARRAY_ADD(&sandbox->parts, part);
 }
 
-static bool has_lapsed(const struct watched *sandbox, const struct part *part, int64_t now)
-{
-    if (part->refusal->event.reason == REASON_UPLOAD_LIMIT)
-        return sandbox->used <= sandbox->limit && part->last + STALE_S < now;
-    return part->standing == STANDING_ALLOWED ||
-           (part->standing == STANDING_UNJUDGED && part->last + UNJUDGED_S < now);
-}
-
 void rows_judge(struct board *board)
 {
-    int64_t now = time(NULL);
-
     ARRAY_EACH (each, &board->sandboxes) {
         struct watched *sandbox = *each;
 
@@ -158,7 +159,7 @@ void rows_judge(struct board *board)
             struct part *part = &sandbox->parts.at[i];
 
             judge(board, sandbox, &part->refusal->event, part);
-            if (has_lapsed(sandbox, part, now))
+            if (has_lapsed(sandbox, &part->refusal->event, part))
                 remove_part(sandbox, part);
         }
     }
