@@ -1,5 +1,6 @@
 """Docker's containers under gVisor, with its own stack. on-systemd has runsc make the cgroups."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from brokered import KEY, add_secret
 from containers import POLICY_FILE, address_of, echo, reaches, sandboxes, serve_echo
 from lab import addresses as at, probes
 from lab.engines import DOCKER_CONFIG, IMAGE
-from lab.product import end_process, postern_json, will_attach
+from lab.product import end_process, postern, postern_json, will_attach
 from lab.system import TOP, run, wait_for
 
 RUNSC = {"path": str(TOP / "tests/lab/runsc"), "runtimeArgs": ["--platform=ptrace"]}
@@ -183,3 +184,17 @@ def test_setup_adds_and_removes_only_its_own(postern):
         assert postern("setup", "podman", "--gvisor", check=False).returncode == 2
     finally:
         DOCKER_CONFIG.write_text(before)
+
+
+def test_a_quarantine_closes_its_way_out_and_its_published_port(docker, gvisor, witness):
+    docker.start("job", *gvisor("api.lab.test"), "-p127.0.0.1:8081:7", command=serve_echo())
+    wait_for(lambda: reaches(docker, "job", "api.lab.test"), "its start")
+    with probes.connect("127.0.0.1", 8081) as visitor:
+        assert probes.echoes(visitor)
+        postern("quarantine", "job")
+        witness.clear()
+        assert not reaches(docker, "job", at.API4) and witness.packets(at.API4) == []
+        with contextlib.suppress(ConnectionError):
+            assert not probes.echoes(visitor)
+    postern("quarantine", "job", "--undo")
+    assert reaches(docker, "job", "api.lab.test") and probes.tcp_echo("127.0.0.1", 8081)
