@@ -12,7 +12,7 @@ static const char *const help[] = {
     "Tab                    go to the other list",
     "a                      approve the selected refusal, after a look at its entry",
     "m                      mute it in this window; M brings all back",
-    "Q                      quarantine the selected sandbox, or those of the refusal",
+    "Q                      quarantine the selected sandbox, or those of the row",
     "/                      filter by sandbox, destination or reason; Esc clears it",
     "q                      quit",
     "",
