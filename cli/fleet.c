@@ -21,29 +21,40 @@ bool fleet_option(struct fleet *fleet, int option)
 }
 
 /* A container that has only just started must not slip past `update --label`. */
+static bool complete_labels(json_object *sandboxes)
+{
+    bool has_asked = false;
+
+    for (size_t i = 0; i < json_count(sandboxes); i++) {
+        json_object *sandbox = json_at(sandboxes, i);
+        const char *id = json_get_text(sandbox, "container_id");
+
+        if (id && json_get_flag(sandbox, "lacks_labels")) {
+            (void)labels_complete(id, json_get_text(sandbox, "home"), json_get_id(sandbox, "id"),
+                                  &(struct error){""});
+            has_asked = true;
+        }
+    }
+    return has_asked;
+}
+
 void fleet_learn_labels(void)
 {
     AUTO_JSON json_object *sandboxes = NULL;
 
     (void)control_list(&sandboxes, &(struct error){""});
-    for (size_t i = 0; i < json_count(sandboxes); i++) {
-        json_object *sandbox = json_at(sandboxes, i);
-        const char *id = json_get_text(sandbox, "container_id");
-
-        if (id && json_get_flag(sandbox, "lacks_labels"))
-            (void)labels_complete(id, json_get_text(sandbox, "home"), json_get_id(sandbox, "id"),
-                                  &(struct error){""});
-    }
+    complete_labels(sandboxes);
 }
 
 int fleet_find(struct fleet *fleet, struct error *error)
 {
     AUTO_JSON json_object *all = NULL;
-
-    if (fleet->labels.count > 0)
-        fleet_learn_labels();
     int err = control_list(&all, error);
 
+    if (!err && fleet->labels.count > 0 && complete_labels(all)) {
+        json_object_put(TAKE(all));
+        err = control_list(&all, error);
+    }
     fleet->live = json_new_array();
     for (size_t i = 0; i < json_count(all); i++) {
         json_object *sandbox = json_at(all, i);
