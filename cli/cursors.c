@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "protocol/logfile.h"
+#include "cli/history.h"
 
 /* More than the largest log needs: a million files, with the longest names. */
 #define FILE_BYTES_MAX (512U << 20)
@@ -104,8 +104,6 @@ int cursors_load(struct cursors *cursors, const char *name)
         return -EBADMSG;
     }
     if (cursors_prune(cursors, name) > 0 || (cursors->file && !name && was_overtaken(cursors)))
-        say("warning: the log of %s no longer reaches back to where this stopped, so events may "
-            "be missing; see log-max-bytes",
-            name ?: "some sandboxes");
+        history_warn_of_gap(name ?: "some sandboxes");
     return cursors_save(cursors);
 }

@@ -134,14 +134,19 @@ static void warn_of_loss(const char *directory, const char *name)
         say("warning: the log's disk could not be written, so events of %s may be missing", name);
 }
 
+void history_warn_of_gap(const char *name)
+{
+    say("warning: the log of %s no longer reaches back to where this stopped, so events may "
+        "be missing; see log-max-bytes",
+        name);
+}
+
 static void skip_past(struct parts *parts, const char *cursor, const char *name)
 {
     for (const char *line; (line = parts_next(parts));)
         if (text_starts_with(line, cursor))
             return;
-    say("warning: the log of %s no longer reaches back to where this stopped, so events may "
-        "be missing; see log-max-bytes",
-        name);
+    history_warn_of_gap(name);
     for (parts->at = COUNT(parts->files); parts->at > 0; parts->at--)
         if (parts->files[parts->at - 1])
             fseek(parts->files[parts->at - 1], 0, SEEK_SET);

@@ -26,6 +26,8 @@ bool history_traffic(const char *name, void (*visit)(json_object *record, void *
 
 typedef void history_visitor(json_object *record, void *context);
 
+/* For a reader whose place has been trimmed away. */
+void history_warn_of_gap(const char *name);
 /* Opens one of the log's files, if it is a plain file. */
 int history_open(const char *path, FILE **file, struct stat *status);
 
