@@ -24,13 +24,13 @@ struct window {
     size_t first, height, count;
 };
 
-bool view_shows_sandbox(const struct board *board, const struct cursor *cursor,
-                        const struct watched *sandbox)
+static bool shows_sandbox(const struct board *board, const struct cursor *cursor,
+                          const struct watched *sandbox)
 {
     return sandbox == cursor->sandbox || board_shows_sandbox(board, sandbox);
 }
 
-bool view_shows_refusal(const struct cursor *cursor, const struct refusal *refusal)
+static bool shows_refusal(const struct cursor *cursor, const struct refusal *refusal)
 {
     return !refusal->is_muted &&
            (refusal->sandbox_count > 0 || refusal->holders == 0 || refusal == cursor->refusal);
@@ -189,7 +189,7 @@ static void draw_sandboxes(const struct board *board, struct cursor *cursor, str
     char text[CELL_SIZE];
 
     ARRAY_EACH (each, &board->sandboxes) {
-        if (!view_shows_sandbox(board, cursor, *each))
+        if (!shows_sandbox(board, cursor, *each))
             continue;
         widen(&columns[NAME], (*each)->name);
         widen(&columns[MODE], (*each)->state);
@@ -205,7 +205,7 @@ static void draw_sandboxes(const struct board *board, struct cursor *cursor, str
     fit(columns, COUNT(columns), page->width);
     add_headings(page, "Sandboxes", window, "", columns, COUNT(columns));
     ARRAY_EACH (each, &board->sandboxes)
-        if (view_shows_sandbox(board, cursor, *each) && is_within(window, place++))
+        if (shows_sandbox(board, cursor, *each) && is_within(window, place++))
             add_sandbox(page, *each, columns, *each == cursor->sandbox);
     if (count == 0)
         page_add(page, TONE_FAINT, "  none");
@@ -283,7 +283,7 @@ static void draw_refusals(const struct board *board, struct cursor *cursor, stru
     size_t count = 0, selected = SIZE_MAX, place = 0;
 
     ARRAY_EACH (each, &board->refusals) {
-        if (!view_shows_refusal(cursor, *each))
+        if (!shows_refusal(cursor, *each))
             continue;
         selected = *each == cursor->refusal ? count : selected;
         count++;
@@ -291,7 +291,7 @@ static void draw_refusals(const struct board *board, struct cursor *cursor, stru
     struct window window = scroll(&cursor->first_refusal, height, count, selected);
 
     ARRAY_EACH (each, &board->refusals) {
-        if (!view_shows_refusal(cursor, *each) || !is_within(window, place++))
+        if (!shows_refusal(cursor, *each) || !is_within(window, place++))
             continue;
         AUTO_FREE char *holders = words_for_holders(*each);
 
@@ -303,7 +303,7 @@ static void draw_refusals(const struct board *board, struct cursor *cursor, stru
     add_headings(page, "Standing refusals", window, note, columns, COUNT(columns));
     place = 0;
     ARRAY_EACH (each, &board->refusals)
-        if (view_shows_refusal(cursor, *each) && is_within(window, place++))
+        if (shows_refusal(cursor, *each) && is_within(window, place++))
             add_refusal(page, *each, columns, *each == cursor->refusal && !cursor->sandbox);
     if (count == 0)
         page_add(page, TONE_FAINT, "  none");

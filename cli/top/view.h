@@ -11,8 +11,5 @@ struct cursor {
     size_t first_sandbox, first_refusal; /* of those that the lists show */
 };
 
-bool view_shows_sandbox(const struct board *board, const struct cursor *cursor,
-                        const struct watched *sandbox);
-bool view_shows_refusal(const struct cursor *cursor, const struct refusal *refusal);
 /* After board_sum_up(). It leaves the last two lines of a page that has a height. */
 void view_draw(const struct board *board, struct cursor *cursor, struct page *page);
