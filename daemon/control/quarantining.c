@@ -88,8 +88,9 @@ static json_object *find_standing(const struct client *client, const struct sand
         if (id && (sandbox ? quarantine_order_covers(order, sandbox)
                            : text_equals(id, client->asked.container_id)))
             return order;
-        if (may_go_by_name && !quarantine_order_is_in_use(order) &&
-            text_equals(json_get_text(order, "name"), json_get_text(client->request, "typed")))
+        if (may_go_by_name &&
+            text_equals(json_get_text(order, "name"), json_get_text(client->request, "typed")) &&
+            !quarantine_order_is_in_use(order))
             found = order;
     }
     return found;

@@ -176,8 +176,7 @@ int lifecycle_attach(struct spec *spec, struct rules *rules, int netns, struct s
     }
     if (spec->kind->needs_loopback && spec->own_netns)
         netns_raise_loopback(netns);
-    (void)
-        quarantine_orders(); /* one for a container that is gone must not find its id used again */
+    quarantine_orders_prune(); /* one for a container that is gone must not meet its id again */
     spec->started = (uint64_t)time(NULL);
     spec->epoch = sandbox_new_epoch();
     struct sandbox *sandbox = sandbox_enlist(id, spec, path);

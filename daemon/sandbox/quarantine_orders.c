@@ -107,7 +107,7 @@ static bool has_ended(json_object *order)
            !quarantine_order_is_in_use(order);
 }
 
-json_object *quarantine_orders(void)
+void quarantine_orders_prune(void)
 {
     size_t count = json_count(orders = orders ?: json_new_array());
 
@@ -116,6 +116,11 @@ json_object *quarantine_orders(void)
             json_object_array_del_idx(orders, i, 1);
     if (json_count(orders) < count)
         retry(-1, 0, NULL);
+}
+
+json_object *quarantine_orders(void)
+{
+    quarantine_orders_prune();
     return orders;
 }
 

@@ -11,7 +11,9 @@
 
 /* A file that cannot be read becomes an order for all, since it may have held one. */
 void quarantine_orders_load(void);
-/* An array, without the orders for containers and sandboxes that are gone. */
+/* Drops the orders for containers and sandboxes that are gone. */
+void quarantine_orders_prune(void);
+/* An array of the rest. */
 json_object *quarantine_orders(void);
 
 json_object *quarantine_order_of(const struct sandbox *sandbox);
