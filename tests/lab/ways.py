@@ -6,6 +6,7 @@ import struct
 
 from . import addresses as at
 from .probes import TIMEOUT
+from .system import sysctl
 
 IPPROTO_UDPLITE, IPPROTO_MPTCP = 136, 262
 UDP = socket.SOCK_DGRAM
@@ -70,6 +71,8 @@ def fast_open(v4: str, _: str) -> None:
 
 
 def mptcp(v4: str, _: str) -> None:
+    # Some kernels start a namespace with it off, and would refuse before Postern is asked.
+    sysctl("mptcp/enabled", 1)
     _socket(v4, protocol=IPPROTO_MPTCP).connect((v4, PORT))
 
 
