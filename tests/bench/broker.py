@@ -181,12 +181,12 @@ def _recording(rig: Rig, way: Way) -> None:
         time.sleep(0.5)  # the daemon's start would share the processor
         return 1000 * way.cpu_seconds(options)
 
-    for what, rounds, options in (
-            ("at full speed", 9, "--h1 -c16 -n60000"),
-            ("when each is recorded, at 80 a second", 45, "--h1 --rps=80 -n120")):
+    for what, options in (("at full speed", "--h1 -c16 -n60000"),
+                          ("when each is recorded, at 80 a second", "--h1 --rps=80 -n120")):
         title = f"The broker's CPU with `log --requests`, {what}"
-        samples = rig.interleave(title, rounds, {POSTERN: lambda: cost(100, options),
-                                                 BASELINE: lambda: cost(1, options)})
+        # Fewer rounds cannot tell 5% from noise.
+        samples = rig.interleave(title, 45, {POSTERN: lambda: cost(100, options),
+                                             BASELINE: lambda: cost(1, options)})
         rig.findings.results.append(Result(title, "ms", samples,
                                            median_of(paired(samples, POSTERN, BASELINE)),
                                            "× unrecorded", at_most=1.05))
