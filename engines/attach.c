@@ -115,12 +115,17 @@ int attach_and_record(const struct attachable *it, const struct spec *given, str
     return err;
 }
 
-int attach_again(const struct attachable *it, struct spec *record, struct error *error)
+int attach_again(const struct attachable *it, struct error *error)
 {
-    record->is_again = true;
-    if (!record->engine_socket)
+    AUTO_SPEC struct spec record = {0};
+
+    /* Only now: for as long as its last sandbox stood, `update` or `detach` could change this. */
+    if (record_read(RECORD_ATTACHED, it->id, &record, error) == -ENOENT)
+        return 0;
+    record.is_again = true;
+    if (!record.engine_socket)
         fail(error, -EBADMSG, "its record is damaged");
-    else if (it->attach(it->subject, record, error) == 0)
+    else if (it->attach(it->subject, &record, error) == 0)
         return 0;
     struct error first = *error;
     struct spec nothing = {.policy = (char[]){""}, .is_again = true, .is_lost = true};

@@ -18,7 +18,7 @@ int attach_send(struct spec *spec, const struct spec *given, const char *name, i
 /* The first time. `given` becomes its record. */
 int attach_and_record(const struct attachable *it, const struct spec *given, struct error *error);
 /* It runs already, so if the record's policy will no longer do, it gets none at all. */
-int attach_again(const struct attachable *it, struct spec *record, struct error *error);
+int attach_again(const struct attachable *it, struct error *error);
 
 /* attach_and_record(), for the container of that name. */
 int engine_attach(const char *name, struct spec *given, struct error *error);

@@ -84,10 +84,9 @@ static int review(const char *slice, struct error *error)
 {
     AUTO_FD int lock = record_lock(slice, error);
     AUTO_JSON json_object *sandboxes = NULL;
-    AUTO_SPEC struct spec record = {0};
     uint64_t id = 0;
 
-    if (lock < 0 || record_read(RECORD_ATTACHED, slice, &record, error) == -ENOENT)
+    if (lock < 0 || record_is_gone(RECORD_ATTACHED, slice))
         return lock < 0 ? lock : 0;
     (void)make_cgroup(slice, &id);
     if (control_list(&sandboxes, error))
@@ -95,11 +94,7 @@ static int review(const char *slice, struct error *error)
     for (size_t i = 0; i < json_count(sandboxes); i++)
         if (json_get_id(json_at(sandboxes, i), "id") == id)
             return 0;
-    /* A `detach` may have come since the record was read. It ends both in one step. */
-    return record_exists(RECORD_ATTACHED, slice)
-               ? attach_again(&(struct attachable){slice, slice, slice, attach_slice}, &record,
-                              error)
-               : 0;
+    return attach_again(&(struct attachable){slice, slice, slice, attach_slice}, error);
 }
 
 bool slices_review(bool is_quiet)

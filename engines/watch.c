@@ -82,11 +82,10 @@ static int reconcile(const struct engine *engine, const char *id, struct error *
     if (err || container.pid == 0 || (err = container_open(&container, error)))
         return err;
     err = container_sandbox(&container, &sandbox, error);
-    /* A `detach` may have come since the record was read. It ends both in one step. */
     if (err == -ENXIO) {
         struct attachable it = attachable_of(&container);
 
-        return record_exists(RECORD_ATTACHED, id) ? attach_again(&it, &record, error) : 0;
+        return attach_again(&it, error);
     }
     if (err)
         return err;

@@ -171,6 +171,21 @@ def test_a_damaged_record_denies_everything(running):
     assert rules(SLICE.name) in ([], ["!*"])
 
 
+def test_a_record_that_narrows_while_the_watcher_waits_counts(running):
+    postern("attach", "--user=agents", "--allow", "api.lab.test www.lab.test")
+    SLICE.rmdir()
+    await_attach()  # so the watcher runs
+    os.kill(running.pid, signal.SIGSTOP)
+    try:
+        SLICE.rmdir()
+        wait_for(SLICE.exists, "the watcher's new slice")
+        RECORD.write_text(RECORD.read_text().replace("www.lab.test", ""))
+    finally:
+        os.kill(running.pid, signal.SIGCONT)
+    await_attach()
+    assert rules(SLICE.name) == ["api.lab.test"]
+
+
 def test_it_says_what_runs_outside(running, tmp_path):
     shutil.copy("/bin/sleep", odd := tmp_path / "a\x1b[2Jb")
     with subprocess.Popen([odd, "60"], preexec_fn=lambda: become(UID)) as outside, login():
