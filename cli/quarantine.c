@@ -59,6 +59,13 @@ static json_object *inspect(const char *id, char **engine_dir)
     return NULL;
 }
 
+/* The default runtime of a plain `setup` is none of these: it passes some containers on. */
+static bool confines_all(const char *runtime)
+{
+    return text_equals(runtime, "postern") || text_equals(runtime, "postern-runc") ||
+           text_equals(runtime, "postern-gvisor");
+}
+
 static bool will_be_confined(const char *id, json_object *inspected, const char *engine_dir)
 {
     AUTO_FREE char *mark = engine_dir ? xasprintf(STORED_CONFINED_MARK, engine_dir) : NULL;
@@ -67,7 +74,7 @@ static bool will_be_confined(const char *id, json_object *inspected, const char 
             ?: json_get_text(json_get(inspected, "HostConfig", json_type_object), "Runtime");
 
     return record_exists(RECORD_ATTACHED, id) || (mark && access(mark, F_OK) == 0) ||
-           (runtime && text_starts_with(basename(runtime), "postern"));
+           (runtime && confines_all(basename(runtime)));
 }
 
 /* A container that is between two starts has no sandbox, and must not slip through for that. */
@@ -83,8 +90,8 @@ static int aim_at_stopped(const char *wanted, const struct named *found, json_ob
     /* One that is attached reaches nothing from its restart until it has its sandbox again. */
     if ((runs && !record_exists(RECORD_ATTACHED, found->container_id)) ||
         !will_be_confined(found->container_id, inspected, engine_dir)) {
-        say("the container '%s' is not confined, so nothing was changed; while it runs, `postern "
-            "attach %s` shuts it off",
+        say("the container '%s' is not confined, or has yet to run, so nothing was changed; while "
+            "it runs, `postern attach %s` shuts it off",
             wanted, wanted);
         return STATUS_FAILED;
     }

@@ -13,7 +13,7 @@
 #define ENGINE_FILE_MAX (32U << 20)
 /* In a container's directory, since an image can be removed before its container. */
 #define STORED_IMAGE_COPY "%s/postern-image.json"
-/* There too, so that it stays confined if its policy file goes. */
+/* There too, so that it stays confined if its policy file goes. `quarantine` relies on that. */
 #define STORED_CONFINED_MARK "%s/postern-confined"
 
 /* Whether the text starts with exactly one full id, as Docker and Podman make them. */

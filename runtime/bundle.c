@@ -46,10 +46,8 @@ static int leave_marks(const struct bundle *bundle, struct error *error)
 
     for (size_t i = 0; !spec->kind->is_build && i < json_count(mounts); i++)
         note_writable(json_at(mounts, i));
-    bool has_file =
-        spec->kind == &kinds[KIND_RUNTIME] && spec->sources.count > 0 && spec->sources.at[0].file;
-
-    return mark && has_file ? request_write_file(mark, "", 0600, error) : 0;
+    return mark && spec->kind == &kinds[KIND_RUNTIME] ? request_write_file(mark, "", 0600, error)
+                                                      : 0;
 }
 
 int bundle_prepare(const struct arguments *arguments, struct error *error)
