@@ -154,6 +154,16 @@ struct sandbox *sandbox_by_name(const char *name)
     return found ? *found : NULL;
 }
 
+struct sandbox *sandbox_by_container(const char *container_id)
+{
+    struct sandbox *sandbox;
+
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        if (text_equals(sandbox->spec.container_id, container_id))
+            break;
+    return sandbox;
+}
+
 struct sandbox *sandbox_overlapping(const char *path)
 {
     struct sandbox **found =

@@ -61,6 +61,7 @@ void sandbox_discard(struct sandbox *sandbox);
 struct sandbox *sandbox_for_event(uint64_t id);
 struct sandbox *sandbox_by_id(uint64_t id);
 struct sandbox *sandbox_by_name(const char *name);
+struct sandbox *sandbox_by_container(const char *container_id);
 /* One whose cgroup is, holds or lies inside that at `path`. */
 struct sandbox *sandbox_overlapping(const char *path);
 /* As sandbox_by_name(), or -ENXIO. What else a user may call one is for cli/naming.c to know. */

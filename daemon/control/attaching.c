@@ -206,7 +206,7 @@ static int detach_all(struct client *client, struct error *error)
         if ((err = check_not_quarantined(sandbox, error)))
             return err;
     ARRAY_EACH (id, &ids)
-        if ((err = check_stopped(*id, error)))
+        if (!sandbox_by_container(*id) && (err = check_stopped(*id, error)))
             return err;
     while (!err && !TAILQ_EMPTY(&sandboxes))
         err = detach_one(client, TAILQ_FIRST(&sandboxes), error);
