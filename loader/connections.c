@@ -16,8 +16,8 @@ struct search {
     uint64_t last_cgroup_id;
     bool owns_last;
     bool *has_listener; /* by TCP port, or NULL */
-    /* For each port of the host's loopback that is not the sandbox's, its peer's port; or NULL. */
-    uint16_t *strangers;
+    /* The ports_of() each socket on the host's loopback that is not the sandbox's, in order. */
+    struct ARRAY(uint32_t) strangers;
 };
 
 /* One connection, on its way to a verdict. The name that decides goes into `event`. */
@@ -170,6 +170,17 @@ static bool is_past_limit(const struct sweep *sweep, const struct diag_socket *s
            (sweep->spent & (charged | ((1U << sweep->config->total_limits) - 1)));
 }
 
+/* Both, since sockets with different peers can share a port. */
+static uint32_t ports_of(const struct endpoint *from, const struct endpoint *to)
+{
+    return (uint32_t)from->port << 16 | to->port;
+}
+
+static int compare_ports(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(uint32_t));
+}
+
 /* It also ends what no policy judges: streams to the broker, and accepted connections. */
 static bool is_cut_by_quarantine(const struct search *search, const struct diag_socket *socket,
                                  const struct flow *mark)
@@ -182,8 +193,9 @@ static bool is_cut_by_quarantine(const struct search *search, const struct diag_
         return false;
     if (!addr_is_loopback(&socket->peer.addr) || (mark && mark->state != FLOW_INBOUND))
         return true;
-    return search->strangers && socket->protocol == PROTOCOL_TCP &&
-           search->strangers[socket->peer.port] == socket->local.port;
+    return search->strangers.at && socket->protocol == PROTOCOL_TCP &&
+           bsearch(&(uint32_t){ports_of(&socket->peer, &socket->local)}, search->strangers.at,
+                   search->strangers.count, sizeof(uint32_t), compare_ports);
 }
 
 static bool is_victim(struct search *search, struct victim *victim)
@@ -259,7 +271,7 @@ static void on_possible_stranger(const struct diag_socket *socket, void *arg)
     struct search *search = arg;
 
     if (addr_is_loopback(&socket->peer.addr) && !owns(search, socket->cgroup_id))
-        search->strangers[socket->local.port] = socket->peer.port;
+        ARRAY_ADD(&search->strangers, ports_of(&socket->local, &socket->peer));
 }
 
 static bool has_older(const struct sweep *sweep)
@@ -278,12 +290,12 @@ int sweep_find(struct sweep *sweep, int diag)
     struct diag_query listeners = {PROTOCOL_TCP, STATE(LISTEN), -1, on_listener, &search};
     struct diag_query peers = {PROTOCOL_TCP, LIVE_STATES, -1, on_possible_stranger, &search};
     AUTO_FREE bool *has_listener = NULL;
-    AUTO_FREE uint16_t *strangers = NULL;
+    int err = is_quarantined(sweep) && !sweep->owns_netns ? diag_list(diag, &peers) : 0;
+    AUTO_FREE uint32_t *strangers = search.strangers.at;
 
-    if (is_quarantined(sweep) && !sweep->owns_netns)
-        search.strangers = strangers = xcalloc(UINT16_MAX + 1, sizeof(*strangers));
-    int err = (strangers ? diag_list(diag, &peers) : 0) ?: diag_list(diag, &live);
-
+    if (strangers)
+        qsort(strangers, search.strangers.count, sizeof(*strangers), compare_ports);
+    err = err ?: diag_list(diag, &live);
     /* Seldom: so the listeners are fetched only now, and the connections again. */
     if (!err && has_older(sweep)) {
         search.has_listener = has_listener = xcalloc(UINT16_MAX + 1, sizeof(bool));

@@ -113,6 +113,21 @@ def test_those_who_connect_to_it_get_nothing(sandbox, netns, address):
     probes.connect(address, OWN_PORT).close()
 
 
+def test_strangers_that_share_a_port_are_each_cut_off(sandbox):
+    box, ports = sandbox("", "host"), range(OWN_PORT + 1, OWN_PORT + 4)
+    process, accepted = box.process(), []
+    with contextlib.ExitStack() as stack:
+        for port in ports:
+            listener = process.keep(socket.create_server, ("", port))
+            outside = stack.enter_context(socket.socket())
+            outside.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            outside.bind(("127.0.0.1", ports.stop))
+            outside.connect(("127.0.0.1", port))
+            accepted.append(process.keep(lambda sock: sock.accept()[0], listener))
+        assert "aborted 3 connections" in postern("quarantine", box.name).stderr
+        assert all(process.call(probes.is_aborted, sock) for sock in accepted)
+
+
 def test_a_stream_that_keeps_sending_stops_at_the_far_end_and_never_resumes(sandbox, sink):
     def pump(sock):
         with contextlib.suppress(ConnectionAbortedError):
@@ -210,6 +225,23 @@ def test_nothing_is_said_to_be_in_quarantine_that_would_not_be(engine, sandbox):
     assert postern_json("quarantine") == []
 
 
+def test_the_default_runtimes_name_does_not_tell_whether_it_confines(engine, witness):
+    with engine.set_up():
+        try:
+            engine.start("kept", *confined())
+            engine.start("free")
+            engine.start("job", "-eAGENT_ALLOWED_EGRESS=api.lab.test")
+            engine("stop", "-t0", "free", "job")
+            wait_for(lambda: "job" not in sandboxes(), "its end")
+            assert "is not confined" in postern("quarantine", "free", check=False).stderr
+            postern("quarantine", "job")
+            assert postern_json("quarantine") == ["job"]
+            engine("start", "job")
+            assert_shut(engine, "job", witness, at.API4)
+        finally:
+            engine.remove_containers()
+
+
 def test_an_order_ends_with_its_container_and_not_before(tmp_path, sandbox):
     sandbox()
     for name in "first", "second":
@@ -247,6 +279,14 @@ def test_an_attached_container_is_in_it_after_a_restart(docker, witness, target)
     docker("start", "job")
     wait_until_attached_again("job", before)
     assert_shut(docker, "job", witness, at.API4)
+
+
+def test_another_teams_label_does_not_stop_a_detach(docker):
+    docker.start("job", "--label=team=b")
+    postern("attach", "job")
+    postern("quarantine", "--label=team=a")
+    postern("detach", "--all")
+    assert reaches(docker, "job", at.OFF4)
 
 
 def test_a_label_takes_in_later_containers_from_their_first_instruction(engine, witness):
