@@ -124,6 +124,19 @@ static int learn_engine_dir(struct revision *revision)
     return 0;
 }
 
+/* A container that is stopped has no sandbox, but may have lasting edits. */
+static int reset_stopped(struct client *client, const char *container_id, struct error *error)
+{
+    /* A start that has read the edits would keep them, and store them again. */
+    if (revision_runs_for(container_id) || sandbox_by_container(container_id))
+        return fail(error, -EBUSY, "the container is starting, so nothing was changed; try again");
+    int err = kept_reset(container_id, error);
+
+    if (!err)
+        changes_record_stopped(client, container_id, "reset");
+    return err;
+}
+
 int edits_edit(struct client *client, struct error *error)
 {
     const struct spec *asked = &client->asked;
@@ -132,12 +145,8 @@ int edits_edit(struct client *client, struct error *error)
     struct sandbox *sandbox = NULL;
     int err;
 
-    /* A container that is stopped has no sandbox, but may have lasting edits. */
-    if (strcmp(op, "reset") == 0 && !asked->name && asked->container_id && !client->only_tries) {
-        if (!(err = kept_reset(asked->container_id, error)))
-            changes_record_stopped(client, asked->container_id, op);
-        return err;
-    }
+    if (strcmp(op, "reset") == 0 && !asked->name && asked->container_id && !client->only_tries)
+        return reset_stopped(client, asked->container_id, error);
     if ((err = sandbox_named(asked->name, &sandbox, error)))
         return err;
     if (asked->cgroup_id && asked->cgroup_id != sandbox->config.id)

@@ -160,3 +160,13 @@ void revision_end(struct revision *revision)
     if (!TAILQ_EMPTY(&waiting))
         daemon_after(&timer, 0, begin_next, NULL);
 }
+
+bool revision_runs_for(const char *container_id)
+{
+    const struct revision *revision;
+
+    TAILQ_FOREACH (revision, &running, link)
+        if (text_equals(revision->next.container_id, container_id))
+            return true;
+    return false;
+}

@@ -40,6 +40,8 @@ void revision_start(struct revision *revision);
 void revision_retry(struct revision *revision);
 /* Frees it. */
 void revision_end(struct revision *revision);
+/* Whether one for this container has begun, and so has read what is kept of it. */
+bool revision_runs_for(const char *container_id);
 
 static inline json_object *revision_result(const struct revision *revision, const char *key)
 {

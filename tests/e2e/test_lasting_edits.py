@@ -1,6 +1,9 @@
 """What narrows a container's policy lasts for as long as the container."""
 
+import os
 import shutil
+import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -124,6 +127,24 @@ def test_keep_yields_to_a_new_ceiling_and_a_stopped_container_can_be_reset(docke
     postern("update", "job", "--reset")
     docker("start", "job")
     assert rules("job") == ["api.lab.test", "cdn.lab.test"]
+
+
+def test_a_reset_during_a_start_either_holds_or_is_refused(docker):
+    docker.start("job")
+    postern("attach", "job", "--allow=api.lab.test")
+    postern("allow", "job", "www.lab.test", "--keep")
+    before = sandboxes()["job"]
+    docker("stop", "-t0", "job")
+    wait_for(lambda: sandboxes() == {}, "the sandbox to end")
+    postern("run", "--", "true")  # after which a compiler waits
+    [server] = [pid for pid, name in children(daemon_pid()).items() if name == "postern-compiler"]
+    for pid in server, *children(server):
+        os.kill(pid, signal.SIGSTOP)  # which holds the attach up, until the daemon replaces them
+    docker("start", "job")
+    time.sleep(0.1)
+    reset = postern("update", "job", "--reset", check=False)
+    wait_until_attached_again("job", before)
+    assert "is starting" in reset.stderr if reset.returncode else rules("job") == ["api.lab.test"]
 
 
 @pytest.mark.parametrize("command", [("allow", "www.lab.test"), ("update",)])
