@@ -74,7 +74,10 @@ static uint64_t look(struct session *session)
     int err = board_refresh(board);
     uint64_t gap_s = 1 + board->sandboxes.count / SANDBOXES_PER_SECOND;
 
-    board->fetches_max = board->policies.fetches + (err ? 0 : POLICIES_PER_LOOK);
+    /* The first look reads old refusals. Unjudged, those allowed since would crowd out the rest. */
+    uint64_t fetches = is_first ? board->sandboxes.count : POLICIES_PER_LOOK;
+
+    board->fetches_max = board->policies.fetches + (err ? 0 : fetches);
     rows_judge(board);
     tail_read(board, is_first ? FIRST_LOG_BYTES : gap_s * LOG_BYTES_PER_SECOND);
     session_settle(session);

@@ -271,15 +271,18 @@ def test_a_flood_hides_no_neighbour(daemon, sandbox, top):
     terminal.shows("www.lab.test")
 
 
-def test_what_has_been_allowed_since_takes_no_row_from_what_stands(sandbox):
-    box = sandbox()
-    for _ in range(30):
-        sandbox(netns=box)
+def test_what_has_been_allowed_since_takes_no_row_from_what_stands(sandbox, top):
+    """Among more policies than one later look asks for."""
+    first = sandbox("first.test")
+    for number in range(64):
+        look_up(sandbox(f"n{number}.test", netns=first), "off.lab.test")
+    box = sandbox(name="last")
     look_up(box, *(f"n{number}.cdn.lab.test" for number in range(40)))
     postern("allow", box.name, ".cdn.lab.test", "upload=10M/90m")
-    look_up(box, "off.lab.test")
-    text = postern("top", "--once").stdout
-    assert refusal_rows(text) == ["off.lab.test"] and "of 10M/90m" in text
+    look_up(box, "www.lab.test")
+    text, standing = postern("top", "--once").stdout, {"off.lab.test", "www.lab.test"}
+    assert set(refusal_rows(text)) == standing and "of 10M/90m" in text
+    top().shows(lambda screen: set(refusal_rows(screen)) == standing)
 
 
 def test_a_reader_sees_all_and_changes_nothing(daemon, sandbox, top, tmp_path):
