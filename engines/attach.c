@@ -119,7 +119,7 @@ int attach_again(const struct attachable *it, struct error *error)
 {
     AUTO_SPEC struct spec record = {0};
 
-    /* Only now: for as long as its last sandbox stood, `update` or `detach` could change this. */
+    /* Only now: for as long as its last sandbox stood, `reload` or `detach` could change this. */
     if (record_read(RECORD_ATTACHED, it->id, &record, error) == -ENOENT)
         return 0;
     record.is_again = true;

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import threading
 import time
 from datetime import datetime
 from pathlib import Path
@@ -82,7 +83,8 @@ def test_records_wait_for_a_daemon_that_is_down_and_outlast_their_broker(daemon,
 @pytest.mark.parametrize("ending", ["the client leaves", "the daemon is down"])
 def test_a_request_is_on_record_though_its_sandbox_ends_before_the_reply(daemon, origin, ending):
     running = daemon(broker_ca_file=certificate().authority)
-    origin.answer = lambda seen: time.sleep(3 * (seen.path == "/slow")) or text("late")
+    has_ended = threading.Event()
+    origin.answer = lambda seen: (seen.path != "/slow" or has_ended.wait(60)) and text("late")
     add_secret()
     curl = "curl --http1.1 -sH \"x-api-key: $K\" -d xyz"
     with subprocess.Popen(["postern", "run", "--allow=api.lab.test", "--secret=K=key", "sh", "-c",
@@ -93,7 +95,9 @@ def test_a_request_is_on_record_though_its_sandbox_ends_before_the_reply(daemon,
             running.kill()
     if ending == "the daemon is down":
         running.start()
-    assert [row[2:] for row in requests()] == [("/first", 200, 3, "key"), ("/slow", 0, 3, "key")]
+    recorded = [row[2:] for row in requests()]
+    has_ended.set()
+    assert recorded == [("/first", 200, 3, "key"), ("/slow", 0, 3, "key")]
     assert "dropped" not in postern("log", "--requests").stderr
 
 

@@ -78,6 +78,16 @@ def await_attach():
         each["id"] for each in sandboxes().values()], "the slice's attach")
 
 
+def idle_watcher(daemon):
+    """Between two reviews it sleeps in poll(), on its children's endings and on the slices."""
+    def is_idle(pid):
+        return ("inotify" in str(descriptors_of(pid))
+                and Path(f"/proc/{pid}/syscall").read_text().split()[2:3] == ["0x2"])
+
+    return wait_for(lambda: [pid for pid, name in children(daemon.pid).items()
+                             if name == "postern" and is_idle(pid)], "the watcher")[0]
+
+
 def test_each_login_has_the_policy_and_its_lasting_edits(running, witness, upstream):
     said = postern("attach", "--user=agents", "--allow", "api.lab.test www.lab.test").stderr
     assert "nothing of the user's runs outside" in said
@@ -140,8 +150,7 @@ def test_a_slice_of_that_name_inside_a_container_is_not_held(running):
 
 def test_it_outlasts_the_removal_of_all_users_slices(running):
     postern("attach", "--user=agents", "--allow", "api.lab.test")
-    watcher = wait_for(lambda: [pid for pid, name in children(running.pid).items()
-                                if name == "postern" and "inotify" in str(descriptors_of(pid))])[0]
+    watcher = idle_watcher(running)
     os.kill(watcher, signal.SIGSTOP)
     SLICE.rmdir()
     SLICE.parent.rmdir()
@@ -173,8 +182,7 @@ def test_a_damaged_record_denies_everything(running):
 
 def test_a_record_that_narrows_while_the_watcher_waits_counts(running):
     postern("attach", "--user=agents", "--allow", "api.lab.test www.lab.test")
-    SLICE.rmdir()
-    await_attach()  # so the watcher runs
+    idle_watcher(running)
     os.kill(running.pid, signal.SIGSTOP)
     try:
         SLICE.rmdir()
