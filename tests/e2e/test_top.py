@@ -280,9 +280,9 @@ def test_what_has_been_allowed_since_takes_no_row_from_what_stands(sandbox, top)
     look_up(box, *(f"n{number}.cdn.lab.test" for number in range(40)))
     postern("allow", box.name, ".cdn.lab.test", "upload=10M/90m")
     look_up(box, "www.lab.test")
-    text, standing = postern("top", "--once").stdout, {"off.lab.test", "www.lab.test"}
-    assert set(refusal_rows(text)) == standing and "of 10M/90m" in text
-    top().shows(lambda screen: set(refusal_rows(screen)) == standing)
+    text, standing = postern("top", "--once").stdout, ["off.lab.test", "www.lab.test"]
+    assert sorted(refusal_rows(text)) == standing and "of 10M/90m" in text
+    top().shows(lambda screen: sorted(refusal_rows(screen)) == standing)
 
 
 def test_a_reader_sees_all_and_changes_nothing(daemon, sandbox, top, tmp_path):
