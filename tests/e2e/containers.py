@@ -1,5 +1,6 @@
 """What the tests of real containers share."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -14,6 +15,15 @@ CONFIG = Path("/etc/postern/postern.conf")
 POLICY_FILE = "/etc/agent/egress-allowlist.txt"
 NET_ADMIN, NET_RAW = 1 << 12, 1 << 13
 STATUS = "cat /proc/self/status"
+
+
+@contextlib.contextmanager
+def set_up(engine):
+    with engine.set_up():
+        try:
+            yield
+        finally:
+            engine.remove_containers()
 
 
 def confined(policy=None):

@@ -10,16 +10,10 @@ from pathlib import Path
 import pytest
 
 from lab import addresses as at, probes
-from lab.product import children, end_process, postern, postern_json
+from lab.product import compilers, end_process, postern, postern_json
 from lab.system import wait_for
 
 COMPILER_ID = 60918
-
-
-def compilers(running):
-    """The one that forks, and then those that it has made."""
-    servers = [pid for pid, name in children(running.pid).items() if name == "postern-compiler"]
-    return servers + [pid for server in servers for pid in children(server)]
 
 
 def status_of(pid):
@@ -36,7 +30,7 @@ def ticks_of(pid):
 
 def waiting_compilers(running):
     def settled():
-        found = compilers(running)
+        found = compilers(running.pid)
         filters = [int(status_of(pid).get("Seccomp_filters", 0)) for pid in found]
         return len(found) == 2 and filters[1] > filters[0] and found
 
@@ -45,7 +39,7 @@ def waiting_compilers(running):
 
 def test_each_request_has_a_process_of_its_own_without_privilege(daemon, sandbox):
     running = daemon()
-    assert compilers(running) == []
+    assert compilers(running.pid) == []
     box = sandbox("api.lab.test")
     server, first = waiting_compilers(running)
     for status in map(status_of, (server, first)):
@@ -55,7 +49,7 @@ def test_each_request_has_a_process_of_its_own_without_privilege(daemon, sandbox
         assert (int(status["Seccomp"]), int(status["NoNewPrivs"])) == (2, 1)
     assert sorted(os.listdir(f"/proc/{first}/fd")) == ["0", "1", "2", "3"]
     postern("allow", box.name, "www.lab.test")
-    wait_for(lambda: first not in compilers(running), "the first to end with its request")
+    wait_for(lambda: first not in compilers(running.pid), "the first to end with its request")
     assert waiting_compilers(running)[0] == server
     assert int(status_of(running.pid)["Threads"]) == 1
 
@@ -69,7 +63,7 @@ def test_compilers_that_are_gone_are_replaced(daemon, sandbox, witness, how):
     postern("revoke", box.name, "api.lab.test")
     assert not box.call(probes.passes, at.API4) and witness.packets(at.API4) == []
     assert neighbour.call(probes.tcp_echo, "www.lab.test")
-    wait_for(lambda: not set(gone) & set(compilers(running)), "the old ones to end")
+    wait_for(lambda: not set(gone) & set(compilers(running.pid)), "the old ones to end")
 
 
 def test_a_request_that_hangs_or_dies_opens_nothing_and_holds_up_nobody(daemon, sandbox, witness,
@@ -81,7 +75,7 @@ def test_a_request_that_hangs_or_dies_opens_nothing_and_holds_up_nobody(daemon, 
     running, box = daemon(ceiling=ceiling), sandbox("api.lab.test")
 
     def busy():
-        return [pid for pid in compilers(running)[1:] if ticks_of(pid) > 150]
+        return [pid for pid in compilers(running.pid)[1:] if ticks_of(pid) > 150]
 
     with subprocess.Popen(["postern", "update", box.name, "--policy", wider], text=True,
                           stderr=subprocess.PIPE) as update:
@@ -93,7 +87,7 @@ def test_a_request_that_hangs_or_dies_opens_nothing_and_holds_up_nobody(daemon, 
         ended = {first}
         end_process(first)
         while update.poll() is None:
-            for pid in set(compilers(running)[1:]) - ended:
+            for pid in set(compilers(running.pid)[1:]) - ended:
                 if ticks_of(pid) > 5:
                     ended.add(pid)
                     end_process(pid)

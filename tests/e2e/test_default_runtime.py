@@ -1,6 +1,5 @@
 """After a plain `postern setup`, forgetting --runtime opens nothing, and others are untouched."""
 
-import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 
 from brokered import add_secret
 from containers import (CONFIG, NET_RAW, POLICY_FILE, STATUS, Bundle, assert_confined, capabilities,
-                        confined, echo, reaches, sandboxes)
+                        confined, echo, reaches, sandboxes, set_up)
 from lab import addresses as at
 from lab.engines import DOCKER_CONFIG, DOCKER_DROP_IN, IMAGE, RUNTIME, rootfs
 from lab.product import daemon_pid, postern
@@ -17,15 +16,6 @@ from lab.system import BUILD, run
 
 POLICY = "-eAGENT_ALLOWED_EGRESS=api.lab.test"
 SCRIPT = Path("/etc/postern/runtimes/docker")
-
-
-@contextlib.contextmanager
-def set_up(engine):
-    with engine.set_up():
-        try:
-            yield
-        finally:
-            engine.remove_containers()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What narrows a container's policy lasts for as long as the container."""
 
+import json
 import os
 import shutil
 import signal
@@ -12,7 +13,7 @@ from containers import (CONFIG, POLICY_FILE, assert_shut, confined, echo, reache
                         wait_until_attached_again)
 from lab import addresses as at
 from lab.kernel import PINS
-from lab.product import children, daemon_pid, end_process, postern, postern_json
+from lab.product import ask, children, compilers, daemon_pid, end_process, postern, postern_json
 from lab.system import wait_for
 
 KEPT = Path("/var/lib/postern/kept")
@@ -129,6 +130,14 @@ def test_keep_yields_to_a_new_ceiling_and_a_stopped_container_can_be_reset(docke
     assert rules("job") == ["api.lab.test", "cdn.lab.test"]
 
 
+def test_a_reset_is_refused_if_the_container_has_started_since_the_command_looked(docker):
+    docker.start("job", *confined("api.lab.test"))
+    postern("allow", "job", "www.lab.test", "--keep")
+    request = {"op": "reset", "container_id": sandboxes()["job"]["container_id"]}
+    assert "is starting" in ask(json.dumps(request).encode())["error"]
+    assert len(stored()) == 1
+
+
 def test_a_reset_during_a_start_either_holds_or_is_refused(docker):
     docker.start("job")
     postern("attach", "job", "--allow=api.lab.test")
@@ -137,8 +146,8 @@ def test_a_reset_during_a_start_either_holds_or_is_refused(docker):
     docker("stop", "-t0", "job")
     wait_for(lambda: sandboxes() == {}, "the sandbox to end")
     postern("run", "--", "true")  # after which a compiler waits
-    [server] = [pid for pid, name in children(daemon_pid()).items() if name == "postern-compiler"]
-    for pid in server, *children(server):
+    assert (waiting := compilers(daemon_pid()))
+    for pid in waiting:
         os.kill(pid, signal.SIGSTOP)  # which holds the attach up, until the daemon replaces them
     docker("start", "job")
     time.sleep(0.1)

@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import socket
-import struct
 from pathlib import Path
 
 import pytest
@@ -13,8 +12,7 @@ from lab import addresses as at, probes
 from lab.kernel import map_entries
 from lab.probes import passes
 from lab.process import Process
-from lab.product import (CONTROL, SANDBOX_STATE, control_message, end_process, events, postern,
-                         postern_json)
+from lab.product import CONTROL, SANDBOX_STATE, ask, end_process, events, postern, postern_json
 from lab.queries import leave_pending
 from lab.sanitizers import ALL_ARE_SANITIZED, memory_limit
 from lab.system import Cgroup, libc, wait_for
@@ -34,15 +32,6 @@ def capped(daemon):
         return running
 
     return start
-
-
-def ask(request, fds=(), wrap=control_message):
-    payload = wrap(request)
-    with socket.socket(socket.AF_UNIX) as sock:
-        sock.connect(CONTROL)
-        socket.send_fds(sock, [struct.pack("I", len(payload)) + payload], fds)
-        with sock.makefile("rb") as reply:
-            return json.loads(reply.read()[4:])
 
 
 def test_max_sandboxes(capped, sandbox, control):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from containers import (CONFIG, Bundle, assert_shut, confined, echo, reaches, rules, sandboxes,
-                        wait_until_attached_again)
+                        set_up, wait_until_attached_again)
 from lab import addresses as at, probes
 from lab.engines import RUNTIME
 from lab.product import (SANDBOX_STATE, daemon_pid, end_process, events, find_daemon, postern,
@@ -226,20 +226,26 @@ def test_nothing_is_said_to_be_in_quarantine_that_would_not_be(engine, sandbox):
 
 
 def test_the_default_runtimes_name_does_not_tell_whether_it_confines(engine, witness):
-    with engine.set_up():
-        try:
-            engine.start("kept", *confined())
-            engine.start("free")
-            engine.start("job", "-eAGENT_ALLOWED_EGRESS=api.lab.test")
-            engine("stop", "-t0", "free", "job")
-            wait_for(lambda: "job" not in sandboxes(), "its end")
-            assert "is not confined" in postern("quarantine", "free", check=False).stderr
-            postern("quarantine", "job")
-            assert postern_json("quarantine") == ["job"]
-            engine("start", "job")
-            assert_shut(engine, "job", witness, at.API4)
-        finally:
-            engine.remove_containers()
+    with set_up(engine):
+        engine.start("kept", *confined())
+        engine.start("free")
+        engine.start("job", "-eAGENT_ALLOWED_EGRESS=api.lab.test")
+        engine("stop", "-t0", "free", "job")
+        wait_for(lambda: "job" not in sandboxes(), "its end")
+        assert "is not confined" in postern("quarantine", "free", check=False).stderr
+        postern("quarantine", "job")
+        assert postern_json("quarantine") == ["job"]
+        engine("start", "job")
+        assert_shut(engine, "job", witness, at.API4)
+
+
+def test_one_that_has_never_run_starts_in_it_if_it_names_the_runtime(engine, witness):
+    engine.start("kept", *confined())
+    engine("create", "--name=job", "--stop-signal=KILL", *engine.run_options,
+           *confined("api.lab.test"), "lab", "sleep", "600")
+    postern("quarantine", "job")
+    engine("start", "job")
+    assert_shut(engine, "job", witness, at.API4)
 
 
 def test_an_order_ends_with_its_container_and_not_before(tmp_path, sandbox):

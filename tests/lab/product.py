@@ -74,6 +74,12 @@ def children(parent: int) -> dict[int, str]:
     return found
 
 
+def compilers(daemon: int) -> list[int]:
+    """The one that forks, and then those that it has made."""
+    servers = [pid for pid, name in children(daemon).items() if name == "postern-compiler"]
+    return servers + [pid for server in servers for pid in children(server)]
+
+
 def end_process(pid: int, how: int = signal.SIGKILL) -> None:
     """Signals a process, which need not be a child, and waits until it has ended."""
     with contextlib.suppress(ProcessLookupError):
@@ -171,6 +177,15 @@ def version() -> str:
 def control_message(request: bytes) -> bytes:
     """A request in JSON, or what stands in its place, as it goes to the daemon."""
     return b'{"version": "%s", "request": %s}' % (version().encode(), request)
+
+
+def ask(request: bytes, fds: Any = (), wrap: Any = control_message) -> dict:
+    payload = wrap(request)
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(CONTROL)
+        socket.send_fds(sock, [struct.pack("I", len(payload)) + payload], fds)
+        with sock.makefile("rb") as reply:
+            return json.loads(reply.read()[4:])
 
 
 def stored_terms(sandbox_id: Any) -> Path:
