@@ -1,9 +1,11 @@
 #include "protocol/control.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
@@ -28,6 +30,20 @@ json_object *control_request_for(const char *op, const struct spec *spec)
     return spec_write(spec, SPEC_REQUEST, control_request(op));
 }
 
+/*
+ * A child that the daemon forked just before it died holds the socket for a moment, and will never
+ * answer on it. A daemon that cannot be seen from this PID namespace counts as alive.
+ */
+static bool has_listener_ended(int fd)
+{
+    struct ucred peer = {0};
+
+    (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+    AUTO_FD int process = (int)syscall(SYS_pidfd_open, peer.pid, 0);
+
+    return process < 0 ? errno == ESRCH : poll(&(struct pollfd){process, POLLIN, 0}, 1, 0) > 0;
+}
+
 static int control_connect(void)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = PATH_CONTROL};
@@ -38,7 +54,7 @@ static int control_connect(void)
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0 ||
         connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
         return -errno;
-    return take_fd(&fd);
+    return has_listener_ended(fd) ? -ECONNREFUSED : take_fd(&fd);
 }
 
 static int send_all(int socket, const char *text, const struct message_fds *fds)

@@ -19,7 +19,7 @@ from lab.probes import passes
 from lab.product import (CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json,
                          stored_terms)
 from lab.sanitizers import rounds
-from lab.system import wait_for
+from lab.system import sockets_of, wait_for
 
 STORED = Path(__file__).parent / "stored"
 
@@ -259,17 +259,18 @@ def test_a_restart_aborts_nothing_by_a_denial_that_has_ended(daemon, sandbox):
     assert process.call(probes.echoes, stream, b"still there")
 
 
-@pytest.mark.host_only
-def test_a_restart_displaces_a_listener_that_outlived_the_daemon(daemon):
+@pytest.mark.parametrize("is_reaped", [True, pytest.param(False, marks=pytest.mark.host_only)])
+def test_a_socket_that_outlived_the_daemon_is_not_taken_for_it(daemon, is_reaped):
     """A child that the daemon forked just before it died holds the socket for a moment."""
     running = daemon()
-    running.kill()
-    os.unlink(CONTROL)
-    with socket.socket(socket.AF_UNIX) as stale:
-        stale.bind(CONTROL)
-        stale.listen()
-        running.start()
-        assert postern_json("list") == []
+    with sockets_of(running.pid) as held:
+        assert CONTROL in [sock.getsockname() for sock in held]
+        end_process(running.pid)
+        if is_reaped:
+            running.process.wait()
+        assert "the daemon is not running" in postern("list", check=False, timeout=10).stderr
+        assert postern("run", "--allow", at.API4, "--", "echo", "ran", timeout=30).stdout == "ran\n"
+        assert daemon_pid() != running.pid
 
 
 @pytest.mark.host_only

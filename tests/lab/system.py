@@ -5,6 +5,7 @@ import ctypes
 import os
 import resource
 import shutil
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -20,6 +21,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 SLOWDOWN = float(os.environ.get("LAB_SLOWDOWN", "1"))
 
 CLONE_NEWNET = 0x40000000
+SYS_PIDFD_GETFD = 438
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -55,6 +57,16 @@ def descriptors_of(pid: int) -> list[str]:
         with contextlib.suppress(FileNotFoundError):
             found.append(os.readlink(link))
     return found
+
+
+@contextlib.contextmanager
+def sockets_of(pid: int) -> Iterator[list[socket.socket]]:
+    """Holds a copy of each, as a child does that the process has just forked."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, process := os.pidfd_open(pid))
+        copies = [libc.syscall(SYS_PIDFD_GETFD, process, int(link.name), 0)
+                  for link in Path(f"/proc/{pid}/fd").iterdir() if link.is_socket()]
+        yield [stack.enter_context(socket.socket(fileno=copy)) for copy in copies if copy >= 0]
 
 
 @contextlib.contextmanager
