@@ -39,9 +39,13 @@ static bool has_listener_ended(int fd)
     struct ucred peer = {0};
 
     (void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+    if (peer.pid == 0)
+        return false;
     AUTO_FD int process = (int)syscall(SYS_pidfd_open, peer.pid, 0);
 
-    return process < 0 ? errno == ESRCH : poll(&(struct pollfd){process, POLLIN, 0}, 1, 0) > 0;
+    /* Older kernels give EINVAL for a pid that lives on only as that of a session. */
+    return process < 0 ? errno == ESRCH || errno == EINVAL
+                       : poll(&(struct pollfd){process, POLLIN, 0}, 1, 0) > 0;
 }
 
 static int control_connect(void)

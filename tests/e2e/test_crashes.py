@@ -19,7 +19,7 @@ from lab.probes import passes
 from lab.product import (CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json,
                          stored_terms)
 from lab.sanitizers import rounds
-from lab.system import sockets_of, wait_for
+from lab.system import sockets_of, unreaped, wait_for
 
 STORED = Path(__file__).parent / "stored"
 
@@ -261,9 +261,10 @@ def test_a_restart_aborts_nothing_by_a_denial_that_has_ended(daemon, sandbox):
 
 @pytest.mark.parametrize("is_reaped", [True, pytest.param(False, marks=pytest.mark.host_only)])
 def test_a_socket_that_outlived_the_daemon_is_not_taken_for_it(daemon, is_reaped):
-    """A child that the daemon forked just before it died holds the socket for a moment."""
+    """A child that the daemon forked just before it died holds the socket for a moment. It also
+    keeps the daemon's pid in use, as that of its session."""
     running = daemon()
-    with sockets_of(running.pid) as held:
+    with sockets_of(running.pid) as held, unreaped(running.resolver_pid()):
         assert CONTROL in [sock.getsockname() for sock in held]
         end_process(running.pid)
         if is_reaped:

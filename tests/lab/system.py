@@ -5,6 +5,7 @@ import ctypes
 import os
 import resource
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -21,6 +22,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 SLOWDOWN = float(os.environ.get("LAB_SLOWDOWN", "1"))
 
 CLONE_NEWNET = 0x40000000
+PTRACE_SEIZE = 0x4206
 SYS_PIDFD_GETFD = 438
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -67,6 +69,17 @@ def sockets_of(pid: int) -> Iterator[list[socket.socket]]:
         copies = [libc.syscall(SYS_PIDFD_GETFD, process, int(link.name), 0)
                   for link in Path(f"/proc/{pid}/fd").iterdir() if link.is_socket()]
         yield [stack.enter_context(socket.socket(fileno=copy)) for copy in copies if copy >= 0]
+
+
+@contextlib.contextmanager
+def unreaped(pid: int) -> Iterator[None]:
+    """Traces a process, so that it stays a zombie if it ends. Afterwards it is gone."""
+    _checked(libc.ptrace(PTRACE_SEIZE, pid, None, None))
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
 
 
 @contextlib.contextmanager
