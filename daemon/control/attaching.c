@@ -114,6 +114,13 @@ static void on_compiled(struct revision *revision, int err)
     struct sandbox *sandbox = NULL;
     bool had_authority = revision->next.ca;
 
+    /* A detach may have come since the watcher read the record, and has the last word. */
+    if (revision->next.is_again && revision->next.kind->has_record &&
+        record_is_gone(RECORD_ATTACHED, revision->next.container_id)) {
+        client_reply(client);
+        revision_end(revision);
+        return;
+    }
     err = err
               ?: lifecycle_attach(&revision->next, &revision->rules, client->passed_fd, &sandbox,
                                   &revision->error);
@@ -218,18 +225,19 @@ static int detach_all(struct client *client, struct error *error)
 static int detach_named(struct client *client, struct error *error)
 {
     struct spec *asked = &client->asked;
-    struct sandbox *sandbox = NULL;
+    bool is_by_container = !asked->name && asked->container_id;
+    struct sandbox *sandbox = is_by_container ? sandbox_by_container(asked->container_id) : NULL;
     int err = 0;
 
     /* A stopped container has no sandbox, but would have been attached at its next start. */
-    if (!asked->name && asked->container_id) {
+    if (is_by_container && !sandbox) {
         if (!(err =
                   check_stopped(asked->container_id, error) ?: forget(asked->container_id, error)))
             changes_record_stopped(client, asked->container_id, "detach");
         return err == -ENOENT ? fail(error, -ENXIO, "it has no record") : err;
     }
-    if ((err =
-             sandbox_named(asked->name, &sandbox, error) ?: check_not_quarantined(sandbox, error)))
+    if ((!sandbox && (err = sandbox_named(asked->name, &sandbox, error))) ||
+        (err = check_not_quarantined(sandbox, error)))
         return err;
     spec_set(&asked->container_id, sandbox->spec.container_id);
     err = detach_one(client, sandbox, error) ?: forget(asked->container_id, error);

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ from containers import (CONFIG, POLICY_FILE, assert_shut, confined, echo, reache
 from lab import addresses as at
 from lab.kernel import PINS
 from lab.product import ask, children, compilers, daemon_pid, end_process, postern, postern_json
-from lab.system import wait_for
+from lab.system import descriptors_of, wait_for
 
 KEPT = Path("/var/lib/postern/kept")
 
@@ -138,7 +137,11 @@ def test_a_reset_is_refused_if_the_container_has_started_since_the_command_looke
     assert len(stored()) == 1
 
 
-def test_a_reset_during_a_start_either_holds_or_is_refused(docker):
+def start_and_hold_up_its_attach(docker):
+    """Returns the last sandbox, and a way to tell whether the daemon still works on the next."""
+    def is_under_way():
+        return netns in descriptors_of(daemon_pid())
+
     docker.start("job")
     postern("attach", "job", "--allow=api.lab.test")
     postern("allow", "job", "www.lab.test", "--keep")
@@ -150,10 +153,28 @@ def test_a_reset_during_a_start_either_holds_or_is_refused(docker):
     for pid in waiting:
         os.kill(pid, signal.SIGSTOP)  # which holds the attach up, until the daemon replaces them
     docker("start", "job")
-    time.sleep(0.1)
-    reset = postern("update", "job", "--reset", check=False)
+    netns = os.readlink(f"/proc/{docker.inspect('job')['State']['Pid']}/ns/net")
+    wait_for(lambda: is_under_way() or sandboxes(), "the watcher's request")
+    return before, is_under_way
+
+
+def test_a_reset_during_a_start_is_refused(docker):
+    before, _ = start_and_hold_up_its_attach(docker)
+    request = {"op": "reset", "container_id": before["container_id"]}
+    assert "is starting" in ask(json.dumps(request).encode())["error"]
     wait_until_attached_again("job", before)
-    assert "is starting" in reset.stderr if reset.returncode else rules("job") == ["api.lab.test"]
+    assert rules("job") == ["api.lab.test", "www.lab.test"]
+
+
+@pytest.mark.parametrize("target", ["one", "all", "one, after the attach"])
+def test_a_detach_during_a_start_holds(docker, target):
+    before, is_under_way = start_and_hold_up_its_attach(docker)
+    if "after" in target:
+        wait_until_attached_again("job", before)
+    request = {"all": True} if target == "all" else {"container_id": before["container_id"]}
+    assert "error" not in ask(json.dumps({"op": "detach", **request}).encode())
+    wait_for(lambda: not is_under_way(), "the end of the watcher's request")
+    assert sandboxes() == {} and stored() == [] and reaches(docker, "job", at.OFF4)
 
 
 @pytest.mark.parametrize("command", [("allow", "www.lab.test"), ("update",)])
