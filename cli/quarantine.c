@@ -77,19 +77,45 @@ static bool will_be_confined(const char *id, json_object *inspected, const char 
            (runtime && confines_all(basename(runtime)));
 }
 
+/* Docker also says "Running" of a container that waits for its restart. */
+static int64_t pid_of(json_object *inspected)
+{
+    return json_get_int(json_get(inspected, "State", json_type_object), "Pid", 0);
+}
+
+/*
+ * Whether it runs with no sandbox. The workload chooses when it ends and starts again, so only one
+ * that has the same process before and after a look at the sandboxes is known to.
+ */
+static bool runs_bare(const char *id, json_object *inspected)
+{
+    AUTO_JSON json_object *live = NULL;
+    AUTO_FREE char *engine_dir = NULL;
+
+    if (pid_of(inspected) == 0)
+        return false;
+    (void)control_list(&live, &(struct error){""});
+    for (size_t i = 0; i < json_count(live); i++)
+        if (text_equals(json_get_text(json_at(live, i), "container_id"), id))
+            return false;
+    AUTO_JSON json_object *after = inspect(id, &engine_dir);
+
+    return !after || pid_of(after) == pid_of(inspected);
+}
+
 /* A container that is between two starts has no sandbox, and must not slip through for that. */
 static int aim_at_stopped(const char *wanted, const struct named *found, json_object *request)
 {
     AUTO_FREE char *engine_dir = NULL;
     AUTO_JSON json_object *inspected = inspect(found->container_id, &engine_dir);
-    bool runs = json_get_flag(json_get(inspected, "State", json_type_object), "Running");
     struct error error;
 
     if (found->is_shadowed)
         return cli_status(naming_not_confined(wanted, found, &error), &error);
     /* One that is attached reaches nothing from its restart until it has its sandbox again. */
-    if ((runs && !record_exists(RECORD_ATTACHED, found->container_id)) ||
-        !will_be_confined(found->container_id, inspected, engine_dir)) {
+    if (!will_be_confined(found->container_id, inspected, engine_dir) ||
+        (!record_exists(RECORD_ATTACHED, found->container_id) &&
+         runs_bare(found->container_id, inspected))) {
         say("the container '%s' is not confined, or has yet to run, so nothing was changed; while "
             "it runs, `postern attach %s` shuts it off",
             wanted, wanted);

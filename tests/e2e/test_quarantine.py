@@ -214,6 +214,51 @@ def test_a_stopped_container_starts_in_it_and_a_removed_one_leaves_no_order(engi
     assert not ORDERS.exists()
 
 
+def test_a_container_that_waits_for_its_restart_starts_in_it(docker, witness, tmp_path):
+    """Docker calls it running, and waits twice as long each time."""
+    def waits_long():
+        seen = docker.inspect("job")
+        return seen["RestartCount"] >= 5 and seen["State"]["Restarting"]
+
+    docker.start("job", *confined("api.lab.test"), "--restart=always", f"-v{tmp_path}:/work",
+                 command=("sh", "-c", "[ -e /work/stay ] && exec sleep 600"))
+    wait_for(lambda: waits_long() and sandboxes() == {}, "a long pause", timeout=40)
+    postern("quarantine", "job")
+    (tmp_path / "stay").touch()
+    docker("restart", "-t0", "job")
+    assert_shut(docker, "job", witness, at.API4)
+
+
+@pytest.mark.parametrize("ends_again", [False, True])
+def test_a_container_that_starts_while_the_command_looks_is_in_it(podman, witness, mount, tmp_path,
+                                                                  ends_again):
+    for name in "kept", "job":
+        podman.start(name, *confined("api.lab.test"))
+    podman("stop", "-t0", "job")
+    wait_for(lambda: "job" not in sandboxes(), "its end")
+    real, once = " ".join((shutil.which("podman"), *podman.client[1:])), tmp_path / "once"
+    mount("-t", "tmpfs", "tmpfs", "/usr/local/sbin")
+    (wrapper := Path("/usr/local/sbin/podman")).write_text(f"""#!/bin/sh
+        [ "$2" = inspect ] && mkdir {once} || exec {real} "$@"
+        {real} start job >&2 && {real} "$@" || exit
+        {"" if ends_again else "exit"}
+        {real} stop -t0 job >&2
+        while postern list | grep -q job; do sleep 0.05; done""")
+    wrapper.chmod(0o755)
+    postern("quarantine", "job")
+    assert once.exists() and ("job" in sandboxes()) != ends_again
+    podman("start", "job")
+    assert_shut(podman, "job", witness, at.API4)
+
+
+def test_one_that_was_detached_is_not_said_to_be_in_it(engine):
+    for name in "kept", "job":
+        engine.start(name, *confined())
+    postern("detach", "job")
+    assert "is not confined" in postern("quarantine", "job", check=False).stderr
+    assert postern_json("quarantine") == []
+
+
 def test_nothing_is_said_to_be_in_quarantine_that_would_not_be(engine, sandbox):
     engine.start("kept", *confined())  # through which Podman's files are found
     engine.start("free")
