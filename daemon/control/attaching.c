@@ -114,9 +114,12 @@ static void on_compiled(struct revision *revision, int err)
     struct sandbox *sandbox = NULL;
     bool had_authority = revision->next.ca;
 
-    /* A detach may have come since the watcher read the record, and has the last word. */
+    /*
+     * A detach may have come since the watcher read the record, and has the last word. A record
+     * that has been written since then is another attach's.
+     */
     if (revision->next.is_again && revision->next.kind->has_record &&
-        record_is_gone(RECORD_ATTACHED, revision->next.container_id)) {
+        (revision->is_withdrawn || record_is_gone(RECORD_ATTACHED, revision->next.container_id))) {
         client_reply(client);
         revision_end(revision);
         return;
@@ -164,6 +167,8 @@ static int forget(const char *container_id, struct error *error)
 {
     int err = reattach_forget(container_id, error) ?: kept_forget(container_id, error);
 
+    if (!err)
+        revision_withdraw(container_id);
     if (err && err != -ENOENT)
         return fail(error, err, "%s, so container %.12s will be attached again at its next start",
                     error->text, container_id);

@@ -170,3 +170,11 @@ bool revision_runs_for(const char *container_id)
             return true;
     return false;
 }
+
+void revision_withdraw(const char *container_id)
+{
+    struct revision *revision;
+
+    TAILQ_FOREACH (revision, &running, link)
+        revision->is_withdrawn |= text_equals(revision->next.container_id, container_id);
+}

@@ -30,6 +30,7 @@ struct revision {
     struct rules rules; /* in the maps, though nothing points to them */
     struct compilation compilation;
     struct error error;
+    bool is_withdrawn;
 
     TAILQ_ENTRY(revision) link;
 };
@@ -42,6 +43,8 @@ void revision_retry(struct revision *revision);
 void revision_end(struct revision *revision);
 /* Whether one for this container has begun, and so has read what is kept of it. */
 bool revision_runs_for(const char *container_id);
+/* Sets `is_withdrawn` in each of those. */
+void revision_withdraw(const char *container_id);
 
 static inline json_object *revision_result(const struct revision *revision, const char *key)
 {

@@ -155,6 +155,7 @@ def start_and_hold_up_its_attach(docker):
     docker("start", "job")
     netns = os.readlink(f"/proc/{docker.inspect('job')['State']['Pid']}/ns/net")
     wait_for(lambda: is_under_way() or sandboxes(), "the watcher's request")
+    sandboxes()  # by whose answer the daemon has begun on that
     return before, is_under_way
 
 
@@ -175,6 +176,16 @@ def test_a_detach_during_a_start_holds(docker, target):
     assert "error" not in ask(json.dumps({"op": "detach", **request}).encode())
     wait_for(lambda: not is_under_way(), "the end of the watcher's request")
     assert sandboxes() == {} and stored() == [] and reaches(docker, "job", at.OFF4)
+
+
+def test_an_attach_after_such_a_detach_gets_its_own_policy(docker):
+    before, _ = start_and_hold_up_its_attach(docker)
+    for watcher in (pid for pid, name in children(daemon_pid()).items() if name == "postern"):
+        for look in children(watcher):
+            end_process(look)  # which frees the record's lock
+    ask(json.dumps({"op": "detach", "container_id": before["container_id"]}).encode())
+    postern("attach", "job", "--allow=cdn.lab.test")
+    assert rules("job") == ["cdn.lab.test"]
 
 
 @pytest.mark.parametrize("command", [("allow", "www.lab.test"), ("update",)])
