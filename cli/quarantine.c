@@ -66,15 +66,14 @@ static bool confines_all(const char *runtime)
            text_equals(runtime, "postern-gvisor");
 }
 
-static bool will_be_confined(const char *id, json_object *inspected, const char *engine_dir)
+static bool will_be_confined(json_object *inspected, const char *engine_dir)
 {
     AUTO_FREE char *mark = engine_dir ? xasprintf(STORED_CONFINED_MARK, engine_dir) : NULL;
     const char *runtime =
         json_get_text(inspected, "OCIRuntime")
             ?: json_get_text(json_get(inspected, "HostConfig", json_type_object), "Runtime");
 
-    return record_exists(RECORD_ATTACHED, id) || (mark && access(mark, F_OK) == 0) ||
-           (runtime && confines_all(basename(runtime)));
+    return (mark && access(mark, F_OK) == 0) || (runtime && confines_all(basename(runtime)));
 }
 
 /* Docker also says "Running" of a container that waits for its restart. */
@@ -104,18 +103,20 @@ static bool runs_bare(const char *id, json_object *inspected)
 }
 
 /* A container that is between two starts has no sandbox, and must not slip through for that. */
-static int aim_at_stopped(const char *wanted, const struct named *found, json_object *request)
+static int aim_at_stopped(const char *wanted, const char *id, json_object *request)
 {
     AUTO_FREE char *engine_dir = NULL;
-    AUTO_JSON json_object *inspected = inspect(found->container_id, &engine_dir);
-    struct error error;
-
-    if (found->is_shadowed)
-        return cli_status(naming_not_confined(wanted, found, &error), &error);
+    AUTO_JSON json_object *inspected = inspect(id, &engine_dir);
     /* One that is attached reaches nothing from its restart until it has its sandbox again. */
-    if (!will_be_confined(found->container_id, inspected, engine_dir) ||
-        (!record_exists(RECORD_ATTACHED, found->container_id) &&
-         runs_bare(found->container_id, inspected))) {
+    bool is_attached = record_exists(RECORD_ATTACHED, id);
+
+    if (!is_attached && !inspected) {
+        say("the container '%s' has no sandbox, and its engine does not say whether it runs, so "
+            "nothing was changed",
+            wanted);
+        return STATUS_FAILED;
+    }
+    if (!is_attached && (!will_be_confined(inspected, engine_dir) || runs_bare(id, inspected))) {
         say("the container '%s' is not confined, or has yet to run, so nothing was changed; while "
             "it runs, `postern attach %s` shuts it off",
             wanted, wanted);
@@ -125,21 +126,33 @@ static int aim_at_stopped(const char *wanted, const struct named *found, json_ob
     return STATUS_OK;
 }
 
-static int aim_at_one(const char *wanted, bool undoes, json_object *request)
+static int order_one(const char *wanted, bool undoes, json_object *request, json_object **reply)
 {
     AUTO(named_free) struct named found = {0};
     struct error error;
     int err = naming_find_live(wanted, &found, &error);
 
+    if (!err && !undoes && !found.sandbox && found.is_shadowed)
+        err = naming_not_confined(wanted, &found, &error);
+    if (err && !(err == -ENXIO && undoes))
+        return cli_status(err, &error);
     json_set_text(request, "typed", container_plain_name(wanted));
-    json_set_text(request, "name", found.sandbox);
     json_set_text(request, "container_id", found.container_id);
-    if (err || found.sandbox || undoes)
-        return err == -ENXIO && undoes ? STATUS_OK : cli_status(err, &error);
-    return aim_at_stopped(wanted, &found, request);
+    if (found.sandbox) {
+        json_set_text(request, "name", found.sandbox);
+        err = control_call(request, -1, reply, &error);
+        cli_warn(*reply);
+        if (err != -ENXIO || !found.container_id)
+            return cli_status(err, &error);
+        /* Its container has ended since the look. */
+        json_object_put(TAKE(*reply));
+        json_object_object_del(request, "name");
+    }
+    return (undoes ? STATUS_OK : aim_at_stopped(wanted, found.container_id, request))
+               ?: cli_call(request, -1, reply);
 }
 
-static int aim_at_fleet(struct fleet *fleet, json_object *request)
+static int order_fleet(struct fleet *fleet, json_object *request, json_object **reply)
 {
     AUTO_JSON json_object *keys = json_new();
 
@@ -155,7 +168,7 @@ static int aim_at_fleet(struct fleet *fleet, json_object *request)
         fleet_learn_labels();
     spec_write(&(struct spec){.labels = fleet->labels}, SPEC_LABELS, request);
     json_set_flag(request, "is_fleet", true);
-    return STATUS_OK;
+    return cli_call(request, -1, reply);
 }
 
 static void report_order(json_object *request, json_object *reply)
@@ -170,7 +183,7 @@ static void report_order(json_object *request, json_object *reply)
     if (json_get_flag(request, "is_fleet"))
         say("%ssuch sandboxes start in quarantine from now on, until --undo",
             json_count(changed) ? "" : "none was put in quarantine now; ");
-    else if (!json_get_text(request, "name"))
+    else if (json_count(changed) == 0 && !json_get_text(request, "name"))
         say("%s has no sandbox now, so nothing was cut off; its next one starts in quarantine",
             json_get_text(request, "typed"));
     else if (json_count(changed) == 0)
@@ -215,10 +228,10 @@ static int run_quarantine(int argc, char **argv)
         return cli_usage("name one sandbox, or give --all or --label; --json is for the list");
     json_set_flag(request, "undo", undoes);
     int status = cli_status(geteuid() == 0 ? control_start_daemon(&error) : 0, &error)
-                     ?: fleet.is_chosen ? aim_at_fleet(&fleet, request)
-                                        : aim_at_one(argv[optind], undoes, request);
+                     ?: fleet.is_chosen ? order_fleet(&fleet, request, &reply)
+                                        : order_one(argv[optind], undoes, request, &reply);
 
-    if (status || (status = cli_call(request, -1, &reply)))
+    if (status)
         return status;
     if (undoes)
         return report_undo(request, reply);

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -14,10 +16,10 @@ from containers import (CONFIG, Bundle, assert_shut, confined, echo, reaches, ru
                         set_up, wait_until_attached_again)
 from lab import addresses as at, probes
 from lab.engines import RUNTIME
-from lab.product import (SANDBOX_STATE, daemon_pid, end_process, events, find_daemon, postern,
-                         postern_json)
+from lab.product import (SANDBOX_STATE, ask, daemon_pid, end_process, events, find_daemon,
+                         postern, postern_json)
 from lab.sink import PORT
-from lab.system import wait_for
+from lab.system import run, wait_for
 
 ORDERS = Path("/var/lib/postern/quarantine.json")
 OWN_PORT = 7500
@@ -245,17 +247,44 @@ def test_a_container_that_starts_while_the_command_looks_is_in_it(podman, witnes
         {real} stop -t0 job >&2
         while postern list | grep -q job; do sleep 0.05; done""")
     wrapper.chmod(0o755)
-    postern("quarantine", "job")
+    said = postern("quarantine", "job").stderr
+    assert ("nothing was cut off" in said) == ends_again
     assert once.exists() and ("job" in sandboxes()) != ends_again
     podman("start", "job")
     assert_shut(podman, "job", witness, at.API4)
 
 
-def test_one_that_was_detached_is_not_said_to_be_in_it(engine):
+def test_a_container_that_ends_while_the_command_looks_starts_in_it(docker, witness):
+    def connections():
+        return Path("/proc/net/unix").read_text().count("/docker.sock\n")
+
+    docker.start("job", *confined("api.lab.test"))
+    docker.start("kept", *confined())
+    pid, cgroup = docker.inspect("job")["State"]["Pid"], sandboxes()["job"]["cgroup"]
+    docker.process.send_signal(signal.SIGSTOP)  # the command asks it after it has asked the daemon
+    try:
+        before, command = connections(), subprocess.Popen(["postern", "quarantine", "job"])
+        wait_for(lambda: connections() > before or command.poll() is not None, "its question")
+        end_process(pid)
+        wait_for(lambda: run("rmdir", cgroup, check=False).returncode == 0, "its cgroup to go")
+        wait_for(lambda: len(ask(b'{"op": "list"}')["sandboxes"]) == 1, "its end")
+    finally:
+        docker.process.send_signal(signal.SIGCONT)
+    assert command.wait(60) == 0
+    docker("wait", "job")
+    docker("start", "job")
+    assert_shut(docker, "job", witness, at.API4)
+
+
+def test_one_that_was_detached_is_not_said_to_be_in_it(engine, mount):
     for name in "kept", "job":
         engine.start(name, *confined())
     postern("detach", "job")
     assert "is not confined" in postern("quarantine", "job", check=False).stderr
+    if "podman" in engine.client:
+        mount("-t", "tmpfs", "tmpfs", "/usr/local/sbin")
+        os.symlink("/bin/false", "/usr/local/sbin/podman")
+        assert "does not say whether" in postern("quarantine", "job", check=False).stderr
     assert postern_json("quarantine") == []
 
 
