@@ -203,10 +203,6 @@ def attach_as_an_engine_does(box: Any, policy: str, **fields: Any) -> None:
                           "cgroup_id": str(box.cgroup.id), "netns_path": str(box.netns.path),
                           "policy": policy,
                           "sources": [{"origin": "--allow", "text": policy}], **fields}).encode()
-    request = control_message(request)
-    with socket.socket(socket.AF_UNIX) as sock, box.netns.path.open() as netns:
-        sock.connect(CONTROL)
-        socket.send_fds(sock, [struct.pack("I", len(request))], [netns.fileno()])
-        sock.sendall(request)
-        reply = json.loads(b"".join(iter(lambda: sock.recv(1 << 16), b""))[4:])
+    with box.netns.path.open() as netns:
+        reply = ask(request, [netns.fileno()])
     assert "error" not in reply, reply
