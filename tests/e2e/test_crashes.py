@@ -19,7 +19,7 @@ from lab.probes import passes
 from lab.product import (CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json,
                          stored_terms)
 from lab.sanitizers import rounds
-from lab.system import sockets_of, unreaped, wait_for
+from lab.system import run, sockets_of, unreaped, wait_for
 
 STORED = Path(__file__).parent / "stored"
 
@@ -272,6 +272,11 @@ def test_a_socket_that_outlived_the_daemon_is_not_taken_for_it(daemon, is_reaped
         assert "the daemon is not running" in postern("list", check=False, timeout=10).stderr
         assert postern("run", "--allow", at.API4, "--", "echo", "ran", timeout=30).stdout == "ran\n"
         assert daemon_pid() != running.pid
+
+
+def test_a_daemon_of_another_pid_namespace_counts_as_alive(daemon):
+    daemon()
+    assert json.loads(run("unshare", "--pid", "--fork", "postern", "list", "--json").stdout) == []
 
 
 @pytest.mark.host_only

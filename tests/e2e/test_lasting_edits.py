@@ -12,7 +12,9 @@ from containers import (CONFIG, POLICY_FILE, assert_shut, confined, echo, reache
                         wait_until_attached_again)
 from lab import addresses as at
 from lab.kernel import PINS
-from lab.product import ask, children, compilers, daemon_pid, end_process, postern, postern_json
+from lab.product import (ask, attach_as_an_engine_does, children, compilers, daemon_pid,
+                         end_process, postern, postern_json)
+from lab.stand_in import RECORDS
 from lab.system import descriptors_of, wait_for
 
 KEPT = Path("/var/lib/postern/kept")
@@ -176,6 +178,17 @@ def test_a_detach_during_a_start_holds(docker, target):
     assert "error" not in ask(json.dumps({"op": "detach", **request}).encode())
     wait_for(lambda: not is_under_way(), "the end of the watcher's request")
     assert sandboxes() == {} and stored() == [] and reaches(docker, "job", at.OFF4)
+
+
+def test_a_watchers_request_that_comes_after_the_detach_attaches_nothing(daemon, control):
+    daemon()
+    box, fields = control(), {"kind": "attach", "container_id": "a" * 64, "again": True}
+    attach_as_an_engine_does(box, "", **fields)
+    assert sandboxes() == {}
+    RECORDS.mkdir(parents=True, exist_ok=True)
+    (RECORDS / f"{fields['container_id']}.json").touch()
+    attach_as_an_engine_does(box, "", **fields)
+    assert list(sandboxes()) == [box.name]
 
 
 def test_an_attach_after_such_a_detach_gets_its_own_policy(docker):

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import shutil
 import signal
 import socket
@@ -276,14 +275,17 @@ def test_a_container_that_ends_while_the_command_looks_starts_in_it(docker, witn
     assert_shut(docker, "job", witness, at.API4)
 
 
-def test_one_that_was_detached_is_not_said_to_be_in_it(engine, mount):
+def test_one_that_was_detached_is_not_said_to_be_in_it(engine, mount, tmp_path):
     for name in "kept", "job":
         engine.start(name, *confined())
     postern("detach", "job")
     assert "is not confined" in postern("quarantine", "job", check=False).stderr
     if "podman" in engine.client:
+        answers_once = f'mkdir {tmp_path}/once && exec {shutil.which("podman")} "$@"'
         mount("-t", "tmpfs", "tmpfs", "/usr/local/sbin")
-        os.symlink("/bin/false", "/usr/local/sbin/podman")
+        (wrapper := Path("/usr/local/sbin/podman")).write_text(f"#!/bin/sh\n{answers_once}")
+        wrapper.chmod(0o755)
+        assert "is not confined" in postern("quarantine", "job", check=False).stderr
         assert "does not say whether" in postern("quarantine", "job", check=False).stderr
     assert postern_json("quarantine") == []
 
