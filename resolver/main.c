@@ -3,6 +3,7 @@
 
 #include "resolver/from_daemon.h"
 #include "resolver/lockdown.h"
+#include "resolver/serve/notice.h"
 
 #define CALLBACKS_PER_POLL 64 /* how many sandboxes a message from the daemon may wait for */
 
@@ -64,7 +65,7 @@ int main(void)
     signal(SIGPIPE, SIG_IGN);
     resolver.loop = make_loop();
     event_priority_set(resolver_watch(LINK_FD, on_link, NULL), PRIORITY_LINK);
-    if (lockdown_enter(&error)) {
+    if (notice_start(&error) || lockdown_enter(&error)) {
         say("resolver: %s", error.text);
         return STATUS_FAILED;
     }

@@ -10,6 +10,7 @@
 #include "resolver/serve/notice.h"
 
 #include <sys/param.h>
+#include <sys/timerfd.h>
 
 #include "resolver/to_daemon.h"
 
@@ -30,7 +31,19 @@ struct notice {
 };
 
 static TAILQ_HEAD(, notice) notices = TAILQ_HEAD_INITIALIZER(notices);
-static struct event *timer;
+/*
+ * Some notice is due for as long as sandboxes are busy. With a timer of the loop's, the kernel
+ * would set and cancel a timeout at every wait for a query.
+ */
+static int timer = -1;
+
+/* It also takes back an expiry, so the timer is never read. With 0 it stops. */
+static void set_timer(uint64_t due_ns)
+{
+    struct itimerspec when = {.it_value = {(time_t)(due_ns / NS_PER_S), (long)(due_ns % NS_PER_S)}};
+
+    timerfd_settime(timer, TFD_TIMER_ABSTIME, &when, NULL);
+}
 
 /* `message` needs only its event, without the name. */
 static void send_event(struct sandbox *sandbox, struct link_message *message, const char *name)
@@ -100,8 +113,16 @@ static void retire_due(int fd, short what, void *context)
         TAILQ_REMOVE(&notices, oldest, of_all);
         TAILQ_INSERT_TAIL(&notices, oldest, of_all);
     }
-    if (oldest)
-        resolver_start_timer(timer, oldest->due_ns - resolver.now_ns + NS_PER_MS);
+    set_timer(oldest ? oldest->due_ns + NS_PER_MS : 0);
+}
+
+int notice_start(struct error *error)
+{
+    timer = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC);
+    if (timer < 0)
+        return fail_errno(error, -errno, "cannot make a timer");
+    resolver_watch(timer, retire_due, NULL);
+    return 0;
 }
 
 static struct notice *remember(struct sandbox *sandbox, const char *name, enum reason reason)
@@ -114,10 +135,8 @@ static struct notice *remember(struct sandbox *sandbox, const char *name, enum r
     memcpy(notice->name, name, len + 1);
     if (sandbox->notice_count == NOTICES_MAX)
         retire(TAILQ_FIRST(&sandbox->notices));
-    if (!timer)
-        timer = must(evtimer_new(resolver.loop, retire_due, NULL));
     if (TAILQ_EMPTY(&notices))
-        resolver_start_timer(timer, MOMENT_NS);
+        set_timer(notice->due_ns);
     TAILQ_INSERT_TAIL(&sandbox->notices, notice, of_sandbox);
     TAILQ_INSERT_TAIL(&notices, notice, of_all);
     sandbox->notice_count++;

@@ -3,6 +3,9 @@
 
 #include "resolver/serve/judge.h"
 
+/* It makes a timer, which the lockdown would forbid. */
+int notice_start(struct error *error);
+
 /* A name was refused. */
 void notice_refusal(struct sandbox *sandbox, const char *name, uint16_t type, enum reason reason);
 /* A name that may be answered was asked for. */
