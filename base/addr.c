@@ -139,13 +139,21 @@ int endpoint_from_sockaddr(const struct sockaddr *from, struct endpoint *endpoin
     return 0;
 }
 
+/* The resolver asks this for each query, and strspn() would build a table for each label. */
+static bool is_plain(char c)
+{
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_';
+}
+
 bool name_is_plain(const char *name)
 {
     if (strlen(name) > NAME_LEN_MAX)
         return false;
     for (;;) {
-        size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_");
+        size_t len = 0;
 
+        while (is_plain(name[len]))
+            len++;
         if (len == 0 || len > LABEL_LEN_MAX)
             return false;
         if (name[len] != '.')
