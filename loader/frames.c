@@ -8,8 +8,11 @@
 #include "loader/netlink.h"
 #include "loader/netns.h"
 
-/* The filter's place on a device. It comes first, and lets the others see what it passes. */
-#define FILTER_HANDLE 0x706f
+/*
+ * The filter's place on a device. It comes first, and lets the others see what it passes. The
+ * kernel takes 600 bytes for every six bits of a handle, and other programs count theirs from 1.
+ */
+#define FILTER_HANDLE 0x3d
 #define FILTER_PRIORITY 1
 
 /* A namespace, as the host sees it. */
