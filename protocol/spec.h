@@ -187,6 +187,11 @@ int spec_read(struct spec *spec, enum spec_part part, json_object *object, struc
 void spec_remove(enum spec_part part, json_object *object);
 /* Replaces a part's fields with copies. */
 void spec_copy(struct spec *to, const struct spec *from, unsigned parts);
+/*
+ * Holds the long texts of its sources once for all specs that have the same. Only the functions of
+ * this file may then free or replace them.
+ */
+void spec_share_sources(struct spec *spec);
 /* Frees a field's text, and gives it a copy of `text`, which may be NULL. */
 void spec_set(char **field, const char *text);
 

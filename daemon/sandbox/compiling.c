@@ -154,6 +154,7 @@ int compiling_take(struct compiler_call *call, struct spec *spec, const struct s
                           "nothing was changed, since the result of " COMPILER_PROGRAM
                           " cannot be used");
     spec_copy(spec, &settled, SPEC_SETTLED);
+    spec_share_sources(spec);
     return 0;
 }
 

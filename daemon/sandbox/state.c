@@ -68,6 +68,7 @@ int state_load(uint64_t id, struct spec *spec, struct rules *rules, struct error
         spec_free(spec);
         return fail(error, -EBADMSG, "%s is damaged: %s", path, error->text);
     }
+    spec_share_sources(spec);
     if (format < STATE_FORMAT ? take_older_terms(state, rules) : load_rules(state, rules))
         return fail(error, -EBADMSG, "%s is damaged: a file of its policy is missing, or cut short",
                     path);

@@ -94,12 +94,35 @@ static void damage_names_its_key(void **state)
     }
 }
 
+static void a_long_source_is_shared_and_outlasts_each_of_its_specs(void **state)
+{
+    AUTO_FREE char *text = xasprintf("%1000s", "a.test");
+    AUTO_SPEC struct spec copy = {0};
+    struct spec specs[3] = {0};
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(specs); i++) {
+        ARRAY_ADD(&specs[i].sources, (struct source){.text = xstrdup(text)});
+        spec_share_sources(&specs[i]);
+        spec_share_sources(&specs[0]);
+        assert_ptr_equal(specs[i].sources.at[0].text, specs[0].sources.at[0].text);
+    }
+    spec_copy(&copy, &specs[0], SPEC_SOURCES);
+    spec_free(&copy);
+    spec_free(&specs[0]);
+    spec_set(&specs[1].sources.at[0].text, "b.test");
+    spec_free(&specs[1]);
+    assert_string_equal(specs[2].sources.at[0].text, text);
+    spec_free(&specs[2]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_is_read_is_copied_and_written_alike),
         cmocka_unit_test(a_part_leaves_the_rest_alone),
         cmocka_unit_test(damage_names_its_key),
+        cmocka_unit_test(a_long_source_is_shared_and_outlasts_each_of_its_specs),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
