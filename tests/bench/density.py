@@ -11,11 +11,13 @@ from lab.product import end_process, postern, postern_json
 from . import crowd, memory, watching
 from .results import BASELINE, POSTERN, UNFILTERED, Result, Samples
 from .results import median_of, paired, ratio_of_medians
-from .rig import POOL_NAMES, Rig, dnsmasq_of, progress, set_up_baseline, set_up_postern, timed
+from .rig import POOL_NAMES, Rig, dnsmasq_of, progress, set_up_as_the_runtime_does
+from .rig import set_up_baseline, set_up_postern, timed
 from .traffic import CONNECT, SOCKET_LOADS, race_sockets
 
 SANDBOXES, WEIGHED_AT, BASELINES = 2000, 1000, 100
 STEPS = 10
+FIRST_UNGUARDED = 5000
 MEMORY, SET_UP = "Memory of all sandboxes (MiB)", "Setting up one more (ms)"
 CONNECTING = "TCP connect and close (× unfiltered)"
 
@@ -84,6 +86,22 @@ def _weigh_baseline(rig: Rig) -> list[float]:
                     lambda done: [dnsmasq_of(each) for each in members[:done]])
 
 
+def _weigh_unguarded(rig: Rig) -> Result:
+    """They are members of their own, since a detached one would keep some of what is weighed."""
+    members = gather_used(FIRST_UNGUARDED, FIRST_UNGUARDED + WEIGHED_AT)
+    step, sizes = WEIGHED_AT // STEPS, []
+    for done in range(0, WEIGHED_AT, step):
+        progress(f"Confining with no guard: {done} of {WEIGHED_AT}")
+        before = memory.in_all(rig.all_postern_pids())
+        for each in members[done:done + step]:
+            set_up_as_the_runtime_does(each)
+        crowd.visit(members[done:done + step])
+        sizes.append((memory.in_all(rig.all_postern_pids()) - before) / step)
+    rig.detach_all()
+    return Result(f"Memory per idle sandbox of the runtime, kernel included, at {WEIGHED_AT:,}",
+                  "KiB", {POSTERN: sizes}, median_of(sizes), " KiB", at_most=32)
+
+
 def restarts(rig: Rig, members: list[crowd.Member]) -> list[float]:
     def restart() -> float:
         resolver = rig.daemon.resolver_pid()
@@ -104,6 +122,7 @@ def restarts(rig: Rig, members: list[crowd.Member]) -> list[float]:
 
 def density(rig: Rig) -> None:
     results = rig.findings.results
+    results.append(_weigh_unguarded(rig))
     spare, *members = gather_used(0, 1 + SANDBOXES)
     alone, first_attach = _socket_costs(rig), _attach_costs(rig, spare)
     baseline_sizes = _weigh_baseline(rig)
