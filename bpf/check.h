@@ -48,11 +48,12 @@ struct feed {
     __u32 result;
 };
 
-GLOBAL __u32 count_plain_bytes(struct __sk_buff *skb, __u32 at)
+GLOBAL __u32 skip_header(struct __sk_buff *skb, struct opening *opening, __u32 at)
 {
-    __u64 words[SKIP_WORDS];
+    union stride stride;
 
-    return bpf_skb_load_bytes(skb, at, words, sizeof(words)) ? 0 : opening_count_plain(words);
+    return opening && bpf_skb_load_bytes(skb, at, &stride, sizeof(stride)) == 0 &&
+           opening_skip_header(opening, &stride);
 }
 
 static long feed_step(__u32 index, struct feed *feed)
@@ -65,12 +66,8 @@ static long feed_step(__u32 index, struct feed *feed)
         return 1;
     if (opening_skip(opening, feed->end - opening->offset))
         return 0;
-    __u32 plain = opening_may_skip_value(opening, feed->end - opening->offset)
-                      ? count_plain_bytes(feed->skb, feed->origin + opening->offset)
-                      : 0;
-
-    opening->offset += plain;
-    if (plain == SKIP_BYTES)
+    if (opening_may_skip_header(opening, feed->end - opening->offset) &&
+        skip_header(feed->skb, opening, feed->origin + opening->offset))
         return 0;
     if (bpf_skb_load_bytes(feed->skb, feed->origin + opening->offset, &byte, 1))
         feed->result = OPENING_BAD;

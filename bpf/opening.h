@@ -224,44 +224,4 @@ SHARED enum opening_result opening_end(struct opening *o)
     return o->has_name && !o->is_odd ? OPENING_DONE : OPENING_BAD;
 }
 
-/* Passes over up to `available` bytes whose values cannot matter, and returns how many. */
-SHARED __u32 opening_skip(struct opening *o, __u32 available)
-{
-    /* The last byte of a field is left to opening_read(), which notices the end of the hello. */
-    __u32 count = o->skip > 0 && o->record_at == 0 ? o->skip - 1 : 0;
-
-    if (count > o->record_left)
-        count = o->record_left;
-    if (count > available)
-        count = available;
-    o->skip -= count;
-    o->record_left -= count;
-    o->hello_left -= count;
-    o->offset += count;
-    return count;
-}
-
-#define SKIP_WORDS 14
-#define SKIP_BYTES (SKIP_WORDS * 8)
-
-/* In the value of a header other than Host, only a line break matters. */
-SHARED bool opening_may_skip_value(const struct opening *o, __u32 available)
-{
-    return o->state == AT_FIELD_VALUE && !o->after_cr && available >= SKIP_BYTES &&
-           o->offset + SKIP_BYTES <= OPENING_BYTES_MAX;
-}
-
-/* How many bytes come before one that may be a line break. The caller adds that to `offset`. */
-SHARED __u32 opening_count_plain(const __u64 words[SKIP_WORDS])
-{
-    const __u64 ones = 0x0101010101010101ULL;
-
-    for (__u32 i = 0; i < SKIP_WORDS; i++) {
-        /* Of the bytes up to CR, the first has its top bit set here, and none before it. */
-        __u64 low = (words[i] - ('\r' + 1) * ones) & ~words[i] & 0x80 * ones;
-
-        if (low)
-            return 8 * i + (__u32)((((low ^ (low - 1)) >> 8 & ones) * ones) >> 56);
-    }
-    return SKIP_BYTES;
-}
+#include "bpf/opening_skip.h"

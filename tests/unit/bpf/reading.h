@@ -23,13 +23,13 @@ static inline struct reading read_stream_as(const unsigned char *bytes, size_t l
         size_t left = len - opening.offset, in_segment = step ? step - opening.offset % step : 0;
         bool had_name = opening.has_name;
 
-        __u32 available = (__u32)(in_segment < left ? in_segment : left), plain = 0;
-        __u64 words[SKIP_WORDS];
+        __u32 available = (__u32)(in_segment < left ? in_segment : left);
+        union stride stride;
 
-        if (opening_may_skip_value(&opening, available))
-            opening.offset += plain =
-                opening_count_plain(memcpy(words, bytes + opening.offset, sizeof(words)));
-        if (plain < SKIP_BYTES && opening_skip(&opening, available - plain) == 0)
+        if (!opening_skip(&opening, available) &&
+            !(opening_may_skip_header(&opening, available) &&
+              opening_skip_header(&opening,
+                                  memcpy(&stride, bytes + opening.offset, sizeof(stride)))))
             reading.result = opening_read(&opening, bytes[opening.offset]);
         reading.names += opening.has_name && !had_name;
     }

@@ -250,12 +250,48 @@ static void test_long_values(void **state)
     assert_true(done > 500 && done < 2500);
 }
 
+/* Seeded: the same for many short lines, whose names hold any byte at any place. */
+static void test_many_headers(void **state)
+{
+    static const char *const names[] = {"", "Host", "hOST", "Date", "X-Host", "Hos", "Hosts"};
+    static const char *const ends[] = {"\r\n", "\r\n", "\r\n", "\r\n", "\r\n", "\n", "\t\r\n"};
+    static struct bytes stream;
+    unsigned done = 0;
+
+    (void)state;
+    for (int round = 0; round < 20000; round++) {
+        stream.len = 0;
+        put(&stream, "GET / HTTP/1.1\r\n", 16);
+        for (size_t count = 1 + choose(6); count > 0; count--) {
+            const char *name = choose(4) ? "" : CHOOSE(names), *end = CHOOSE(ends);
+
+            put(&stream, name, strlen(name));
+            for (size_t len = *name ? 0 : choose(choose(8) ? 20 : 130); len > 0; len--)
+                put_number(&stream, choose(40) ? 'a' + choose(26) : choose(256), 1);
+            put(&stream, ":", 1);
+            for (size_t len = choose(120); len > 0; len--)
+                put_number(&stream, choose(400) ? 'a' + choose(26) : choose(16), 1);
+            put(&stream, end, strlen(end));
+        }
+        put(&stream, "Host: b.test\r\n\r\n", 16);
+        for (int i = 0; i < SKIP_BYTES; i++) /* a body, so that there is room for a stride */
+            put(&stream, "x", 1);
+        struct reading each = read_stream(stream.at, stream.len, 0),
+                       skipping = read_stream(stream.at, stream.len, 100 + choose(1500));
+
+        assert_true(each.result == skipping.result && each.used == skipping.used);
+        assert_string_equal(each.name, skipping.name);
+        done += each.result == OPENING_DONE;
+    }
+    assert_true(done > 4000 && done < 16000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_hellos_of_any_shape), cmocka_unit_test(test_odd_hellos),
         cmocka_unit_test(test_known_openings),      cmocka_unit_test(test_the_size_limit),
-        cmocka_unit_test(test_long_values),
+        cmocka_unit_test(test_long_values),         cmocka_unit_test(test_many_headers),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
