@@ -82,6 +82,17 @@ INLINE __u64 udp_admitted_under(struct flow *flow, const struct attempt *attempt
     return ruleset;
 }
 
+/*
+ * The same for the socket hooks, which the socket's own lock keeps apart. Beside them only the
+ * packet hook writes the mark, and while there is one peer it writes no other.
+ */
+INLINE __u64 udp_call_admitted_under(struct flow *flow, const struct attempt *attempt)
+{
+    if (flow->trust == UDP_ONE_PEER && flow->state == FLOW_OPEN && !may_be_dns_socket(attempt))
+        return flow_admitted_under(flow, attempt);
+    return udp_admitted_under(flow, attempt);
+}
+
 INLINE void udp_judge(void *context, const struct sandbox_config *sandbox, struct flow *flow,
                       struct judgement *judgement, bool admitted)
 {
@@ -110,7 +121,7 @@ INLINE int udp_on_peer(struct bpf_sock_addr *context, const struct sandbox_confi
                        struct flow *flow, struct judgement *judgement, enum call call)
 {
     struct attempt *attempt = &judgement->attempt;
-    __u64 admitted = udp_admitted_under(flow, attempt);
+    __u64 admitted = udp_call_admitted_under(flow, attempt);
 
     if (admitted && admitted == sandbox->ruleset)
         return PASS;
