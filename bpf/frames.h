@@ -60,27 +60,40 @@ INLINE int on_frame_arriving(struct __sk_buff *skb)
     return TC_GO_ON;
 }
 
-/*
- * For the packet hook. The capability also lets an IPv4 socket claim any source. The sandbox's own
- * listener, its kernel or the gateway would then answer to that host, and quote the packet.
- */
-GLOBAL int has_foreign_source(struct __sk_buff *skb, const struct sandbox_config *sandbox)
+GLOBAL int is_own_source(const struct sandbox_config *sandbox, __be32 source)
 {
-    struct bpf_sock *sk = skb->sk;
-    __be32 source = 0;
-
-    sk = sk ? bpf_sk_fullsock(sk) : NULL;
-    if (!sk || !sandbox || bpf_skb_load_bytes(skb, 12, &source, sizeof(source)))
-        return true;
-    /* A stream chooses its source once. */
-    if ((sk->type == SOCK_STREAM && sk->state != TCP_SYN_SENT) || BE32(source) >> 24 == 127)
-        return false;
-    struct number_key key = number_key(sandbox->id);
+    struct number_key key = number_key(sandbox ? sandbox->id : 0);
     const struct guarded *own = bpf_map_lookup_elem(&guarded, &key);
 
 #pragma nounroll
     for (__u32 i = 0; own && i < SOURCES_MAX && i < own->count; i++)
         if (own->sources[i] == source)
-            return false;
-    return true;
+            return true;
+    return false;
+}
+
+/* The mark knows, once its flow has been admitted, and that saves a call. */
+INLINE bool is_stream(struct bpf_sock *sk, const struct flow *flow)
+{
+    if (flow->state == FLOW_OPEN)
+        return flow->is_tcp;
+    sk = bpf_sk_fullsock(sk);
+    return sk && sk->type == SOCK_STREAM;
+}
+
+/*
+ * For the packet hook. The capability also lets an IPv4 socket claim any source. The sandbox's own
+ * listener, its kernel or the gateway would then answer to that host, and quote the packet.
+ */
+INLINE bool has_foreign_source(struct __sk_buff *skb, struct bpf_sock *sk,
+                               const struct sandbox_config *sandbox, const struct flow *flow)
+{
+    /* A stream chooses its source once. */
+    if (sk->state != TCP_SYN_SENT && is_stream(sk, flow))
+        return false;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    const __u8 *ip = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
+
+    return ip + IPV4_LEN > end ||
+           (ip[12] != 127 && !is_own_source(sandbox, *(const __be32 *)(ip + 12)));
 }

@@ -117,7 +117,7 @@ INLINE int on_packet(struct __sk_buff *skb)
     if (at > 0 && skb->ifindex == LOOPBACK_IFINDEX && sandbox->own_netns && poses_as_dns(skb, at))
         at = -REASON_DNS_BYPASS;
     if (at == IPV4_LEN && (sandbox->flags & CONFIG_GUARDED) && flow &&
-        flow->netns == NETNS_SANDBOX && has_foreign_source(skb, sandbox))
+        flow->netns == NETNS_SANDBOX && has_foreign_source(skb, sk, sandbox, flow))
         at = -REASON_FORGED_LOCAL;
     struct judgement judgement = {0};
     bool is_tcp = flow && flow->is_tcp;
