@@ -79,8 +79,9 @@ def write_files(findings: Findings, directory: Path) -> None:
 
 
 def write_docs(findings: Findings) -> None:
+    """The page is for users, so it has no targets."""
     table = [HEADINGS, ("---",) * len(HEADINGS), *rows(findings)]
-    lines = ["| " + " | ".join(row) + " |" for row in table]
+    lines = ["| " + " | ".join(row[:HEADINGS.index("Target")]) + " |" for row in table]
     before, _, rest = PAGE.read_text().partition(BEGIN)
     PAGE.write_text("\n".join([before + BEGIN, "", *lines, "", noise(findings), "",
                                f"Hardware: {machine()}", "", END + rest.partition(END)[2]]))

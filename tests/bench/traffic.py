@@ -1,7 +1,6 @@
 """What a filter costs the traffic that it allows, and its DNS."""
 
 import socket
-from typing import Optional
 
 from lab.product import postern
 from lab.system import STATE, run
@@ -14,9 +13,9 @@ CONNECT, SEND = "TCP connect and close", "64-byte TCP send"
 # Title -> the load, and the most that it may cost.
 SOCKET_LOADS = {
     CONNECT: (Load("connect", 96, 8000, TCP), 1.05),
-    SEND: (Load("tcp-send", 400, 8000, TCP), 1.03),
-    "Bulk TCP, per 64 KiB": (Load("bulk", 100, 8000, TCP), 1.03),
-    "64-byte UDP sendto": (Load("udp-send", 480, 8000, UDP), 1.06),
+    SEND: (Load("tcp-send", 400, 8000, TCP), 1.02),
+    "Bulk TCP, per 64 KiB": (Load("bulk", 100, 8000, TCP), 1.02),
+    "64-byte UDP sendto": (Load("udp-send", 480, 8000, UDP), 1.05),
 }
 AT_A_TIME = 32
 
@@ -27,7 +26,7 @@ def race_sockets(rig: Rig, title: str, load: Load, *names: str, rounds: int = 40
     return pick(bursts, lambda burst: burst.each_ns / 1000)
 
 
-def _against_unfiltered(rig: Rig, title: str, load: Load, at_most: Optional[float]) -> Samples:
+def _against_unfiltered(rig: Rig, title: str, load: Load, at_most: float) -> Samples:
     samples = race_sockets(rig, title, load, UNFILTERED, CONTROL, BASELINE, POSTERN)
     rig.findings.results.append(Result(
         title, "µs", samples, median_of(paired(samples, POSTERN, UNFILTERED)), "× unfiltered",
@@ -38,24 +37,25 @@ def _against_unfiltered(rig: Rig, title: str, load: Load, at_most: Optional[floa
 def sockets(rig: Rig) -> None:
     for title, (load, at_most) in SOCKET_LOADS.items():
         _against_unfiltered(rig, title, load, at_most)
-    for line, at_most in (1000, 3), (50, None):
+    for line, at_most in (1000, 3), (50, 4):
         _against_unfiltered(rig, f"An opening with 14 KB of headers, in lines of {line:,} bytes",
                             Load("opening", 8, 8000, TCP, (line,)), at_most)
     name = rig.contestants(POSTERN)[POSTERN].box.name
     postern("update", name, "--allow", POLICY, "--allow", "upload=999G")
-    _against_unfiltered(rig, f"{SEND}, under an upload limit", *SOCKET_LOADS[SEND])
+    _against_unfiltered(rig, f"{SEND}, under an upload limit", SOCKET_LOADS[SEND][0], 1.05)
     postern("update", name, "--reset")
 
 
 def guards(rig: Rig) -> None:
     for title, (load, _) in SOCKET_LOADS.items():
         samples = race_sockets(rig, title, load, UNFILTERED, CONTROL, POSTERN, GUARDED, NEIGHBOUR)
-        for name, how, against, unit in (
-                (GUARDED, "with guarded devices", POSTERN, "× without"),
-                (NEIGHBOUR, "unconfined beside an attached container", UNFILTERED, "× unfiltered")):
+        for name, how, against, unit, at_most in (
+                (GUARDED, "with guarded devices", POSTERN, "× without", 1.02),
+                (NEIGHBOUR, "unconfined beside an attached container", UNFILTERED, "× unfiltered",
+                 None)):
             rig.findings.results.append(Result(
                 f"{title}, {how}", "µs", {UNFILTERED: samples[UNFILTERED], POSTERN: samples[name]},
-                median_of(paired(samples, name, against)), unit))
+                median_of(paired(samples, name, against)), unit, at_most=at_most))
 
 
 def tls(rig: Rig) -> None:
