@@ -86,6 +86,19 @@ struct row_key {
     __u64 sandbox, id;
 };
 
+#define RUNNING_COUNTS 4096
+
+/*
+ * More bytes that a row has sent, where a packet finds them without a search: in an array, at the
+ * remainder of the row's id. The first row to want a place keeps it until its sandbox ends.
+ */
+struct running_count {
+    __u64 sandbox; /* 0 while it is free */
+    __u64 sent;
+    __u32 row;
+    __u32 tick; /* of the kernel's clock, when the row itself was last told the time */
+};
+
 /* A sandbox's rows are numbered too, so that the daemon can find them among all the others. */
 SHARED struct number_key row_number_key(__u32 epoch, __u64 number)
 {
@@ -99,11 +112,25 @@ enum charged_for {
     CHARGED_FOR_FINAL,
 };
 
+enum receiving {
+    RECEIVING_UNKNOWN, /* there is no `received_seq` yet */
+    RECEIVING_ON,
+    RECEIVING_ENDED,
+};
+
+/* From the daemon, for bpf/received.h. It is stored nowhere. */
+struct count_request {
+    struct sandbox_config sandbox;
+    __u32 tuple[9]; /* a struct bpf_sock_tuple, as for a packet that arrives */
+    bool is_v4;
+};
+
 /* How far a flow has been counted. */
 struct flow_count {
-    __u32 sent_seq, received_seq;      /* TCP */
-    __u32 row;                         /* in which its last bytes were counted */
-    bool is_counted, has_received_seq; /* TCP */
+    __u32 sent_seq, received_seq; /* TCP */
+    __u32 row;                    /* in which its last bytes were counted */
+    bool is_counted;              /* TCP */
+    __u8 receiving;               /* enum receiving */
     __u16 names_seen; /* stands for the names that were at its address when it last sent data */
 };
 
@@ -232,6 +259,7 @@ _Static_assert(sizeof(struct redirect) == 36, "pinned layout");
 _Static_assert(sizeof(struct broker_note) == 304, "pinned layout");
 _Static_assert(sizeof(struct purpose) == 280, "pinned layout");
 _Static_assert(sizeof(struct row) == 320, "pinned layout");
+_Static_assert(sizeof(struct running_count) == 24, "pinned layout");
 _Static_assert(sizeof(struct meters) == 1536, "pinned layout");
 _Static_assert(sizeof(struct tally) == 960, "pinned layout");
 _Static_assert(sizeof(struct kernel_event) == 312, "pinned layout");

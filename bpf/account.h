@@ -8,7 +8,6 @@
 #pragma once
 
 #include "bpf/neighbours.h"
-#include "bpf/rows.h"
 #include "bpf/tcp.h"
 #include "bpf/udp.h"
 
@@ -28,33 +27,14 @@ INLINE bool stays_inside(struct __sk_buff *skb, const struct sandbox_config *san
            is_service_port(sandbox, BE16(port));
 }
 
-/* Counts what has arrived up to `end`. Two CPUs may take one stream's packets at once. */
-INLINE void count_received(const struct sandbox_config *sandbox, struct flow *flow, __u32 end)
-{
-    bpf_spin_lock(&flow->lock);
-    __s32 more = end - flow->count.received_seq;
-
-    if (more > 0)
-        flow->count.received_seq = end;
-    bpf_spin_unlock(&flow->lock);
-    if (more > 0)
-        row_add(sandbox, flow->count.row, 0, 0, more);
-}
-
-/* One that was accepted, or is older than the attach, has had data already. */
 static __noinline void start_counting(const struct sandbox_config *sandbox, struct bpf_sock *sk,
                                       struct flow *flow, __u32 seq)
 {
-    const struct bpf_tcp_sock *tcp = sk->state == TCP_SYN_SENT ? NULL : bpf_tcp_sock(sk);
-    bool is_new = tcp && flow->state == FLOW_INBOUND && sk->state == TCP_ESTABLISHED;
-
+    if (sk->state != TCP_SYN_SENT && flow->state != FLOW_INBOUND)
+        skip_received(flow, sk);
     flow->count.sent_seq = seq;
     flow->count.is_counted = true;
-    row_add(sandbox, flow->count.row, 1, 0, is_new ? tcp->bytes_received : 0);
-    if (tcp) {
-        flow->count.received_seq = tcp->rcv_nxt;
-        flow->count.has_received_seq = true;
-    }
+    row_add(sandbox, flow->count.row, 1, 0, 0);
 }
 
 /*
@@ -105,8 +85,32 @@ static __noinline void describe_stream(const struct bpf_sock *sk, const struct f
         attempt->port = sk->src_port;
 }
 
-static __noinline bool account_segment(struct __sk_buff *skb, const struct sandbox_config *sandbox,
-                                       struct flow *flow, struct judgement *judgement, __u32 at)
+/* For a stream's first packet, and its first after an edit or after it has shown its name. */
+static __noinline bool place_stream(struct bpf_sock *sk, const struct sandbox_config *sandbox,
+                                    struct flow *flow, struct judgement *judgement, __u32 seq)
+{
+    describe_stream(sk, flow, &judgement->attempt);
+    bool fits = choose_row_and_limits(sandbox, flow, &judgement->attempt, purpose_of(sandbox, sk));
+
+    if (!flow->count.is_counted)
+        start_counting(sandbox, sk, flow, seq);
+    return fits;
+}
+
+static __noinline void refuse_segment(const struct bpf_sock *sk,
+                                      const struct sandbox_config *sandbox, struct flow *flow,
+                                      struct judgement *judgement)
+{
+    describe_stream(sk, flow, &judgement->attempt);
+    judgement->name_id = 0;
+    refuse_upload(sandbox, judgement);
+    report(sandbox, judgement, flow);
+    tcp_advance(flow, TCP_REFUSED);
+}
+
+/* Inline, like all that a settled flow's packet meets: calls are most of what it would cost. */
+INLINE bool account_segment(struct __sk_buff *skb, const struct sandbox_config *sandbox,
+                            struct flow *flow, struct judgement *judgement, __u32 at)
 {
     struct bpf_sock *sk = skb->sk;
     struct segment segment;
@@ -121,27 +125,22 @@ static __noinline bool account_segment(struct __sk_buff *skb, const struct sandb
                                   : CHARGED_FOR_FINAL;
 
     if (flow->charged_for != wanted) {
-        describe_stream(sk, flow, &judgement->attempt);
-        fits = choose_row_and_limits(sandbox, flow, &judgement->attempt, purpose_of(sandbox, sk));
+        fits = place_stream(sk, sandbox, flow, judgement, segment.seq);
         flow->charged_for = wanted;
-        if (!flow->count.is_counted)
-            start_counting(sandbox, sk, flow, segment.seq);
     }
+    if (segment.ack != flow->count.received_seq)
+        count_received(sandbox, flow, sk);
     if (fits && segment.data_len == 0)
         return true;
     if (!fits || !may_send(sandbox, flow->charged, segment.data_len)) {
-        describe_stream(sk, flow, &judgement->attempt);
-        judgement->name_id = 0;
-        refuse_upload(sandbox, judgement);
-        report(sandbox, judgement, flow);
-        tcp_advance(flow, TCP_REFUSED);
+        refuse_segment(sk, sandbox, flow, judgement);
         return false;
     }
     __s32 more = segment.seq + segment.data_len - flow->count.sent_seq;
 
     if (more > 0) {
         flow->count.sent_seq += more;
-        row_add(sandbox, flow->count.row, 0, more, 0);
+        row_add_sent(sandbox, flow->count.row, more);
     }
     return true;
 }
@@ -201,13 +200,14 @@ INLINE bool account(struct __sk_buff *skb, const struct sandbox_config *sandbox,
 {
     if (stays_inside(skb, sandbox, flow, at))
         return true;
-    if (has_new_neighbours(skb, sandbox, flow, at) && !stays_direct(sandbox, flow, judgement))
+    if (may_get_neighbours(sandbox) && has_new_neighbours(skb, sandbox, flow, at) &&
+        !stays_direct(sandbox, flow, judgement))
         return false;
     if (is_tcp)
         return account_segment(skb, sandbox, flow, judgement, at);
     /* With one peer and no limit, its row is that of the datagram before. */
     if (flow->trust == UDP_ONE_PEER && flow->count.row && !is_limited(sandbox)) {
-        row_add(sandbox, flow->count.row, 0, skb->len - at - DATAGRAM_HEADER_LEN, 0);
+        row_add_sent(sandbox, flow->count.row, skb->len - at - DATAGRAM_HEADER_LEN);
         return true;
     }
     judgement->is_by_mark = describe_datagram(skb, sandbox, flow, judgement, at);
@@ -217,41 +217,4 @@ INLINE bool account(struct __sk_buff *skb, const struct sandbox_config *sandbox,
             judgement->evidence.limits = (1U << LIMITS_MAX) - 1;
     }
     return account_datagram(skb, sandbox, flow, judgement, at);
-}
-
-INLINE bool read_arrived_segment(struct __sk_buff *skb, struct segment *segment)
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    const __u8 *ip = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
-
-    if (ip + IPV4_LEN > end)
-        return false;
-    if (ip[0] >> 4 != 6)
-        return ip[0] == IPV4_PLAIN && ip[9] == IPPROTO_TCP && read_segment(skb, IPV4_LEN, segment);
-    if (ip[6] == IPPROTO_TCP)
-        return read_segment(skb, IPV6_LEN, segment);
-    return is_jumbo_segment(ip, end) && read_segment(skb, IPV6_JUMBO_LEN, segment);
-}
-
-/* The ingress hook, which only counts. */
-INLINE void account_arrival(struct __sk_buff *skb)
-{
-    struct bpf_sock *sk = skb->sk;
-    struct segment segment;
-
-    if (!sk || !read_arrived_segment(skb, &segment) ||
-        (segment.data_len == 0 && !(segment.flags & TCP_SYN)))
-        return;
-    const struct sandbox_config *sandbox = this_sandbox();
-    struct flow *flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
-
-    if (!flow || flow->epoch != sandbox->epoch || !flow->count.is_counted ||
-        old_mark_may_be_redirected(sandbox, flow))
-        return;
-    if ((segment.flags & TCP_SYN) && !flow->count.has_received_seq) {
-        flow->count.received_seq = segment.seq;
-        flow->count.has_received_seq = true;
-    }
-    if (flow->count.has_received_seq && segment.data_len)
-        count_received(sandbox, flow, segment.seq + segment.data_len);
 }

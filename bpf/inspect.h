@@ -18,7 +18,8 @@
 #define TCP_URG 0x20
 
 struct segment {
-    __u32 seq;     /* of the first byte of data */
+    __u32 seq; /* of the first byte of data */
+    __u32 ack;
     __u32 data_at; /* in the packet */
     __u32 data_len;
     __u32 flags;
@@ -160,6 +161,7 @@ INLINE bool read_segment(struct __sk_buff *skb, __u32 at, struct segment *segmen
         return false;
     segment->flags = header->flags;
     segment->seq = BE32(header->seq) + (header->flags & TCP_SYN ? 1 : 0);
+    segment->ack = BE32(header->ack);
     segment->data_at = at + (header->words >> 4) * 4;
     segment->data_len = skb->len - segment->data_at;
     return true;

@@ -17,8 +17,11 @@ KERNEL_STRUCT kernfs_node { const char *name; __u64 id; };
 KERNEL_STRUCT cgroup { struct kernfs_node *kn; int level; struct cgroup *ancestors[]; };
 KERNEL_STRUCT sock_cgroup_data { struct cgroup *cgroup; };
 typedef KERNEL_STRUCT { struct net *net; } possible_net_t;
-KERNEL_STRUCT sock_common { possible_net_t skc_net; };
+KERNEL_STRUCT sock_common { possible_net_t skc_net; unsigned long skc_flags; };
 KERNEL_STRUCT sock { struct sock_common __sk_common; struct sock_cgroup_data sk_cgrp_data; __u8 sk_kern_sock : 1; };
+KERNEL_STRUCT inet_sock { struct sock sk; };
+KERNEL_STRUCT inet_connection_sock { struct inet_sock icsk_inet; };
+KERNEL_STRUCT tcp_sock { struct inet_connection_sock inet_conn; __u32 rcv_nxt; __u64 bytes_received; };
 KERNEL_STRUCT sk_buff { struct sock *sk; unsigned char *head; unsigned int end; };
 KERNEL_STRUCT skb_shared_info { __u8 flags; };
 KERNEL_STRUCT user_namespace { int level; };
@@ -28,6 +31,7 @@ KERNEL_STRUCT nsproxy { struct net *net_ns; };
 KERNEL_STRUCT task_struct { struct nsproxy *nsproxy; };
 /* clang-format on */
 
+#define SOCK_DONE 1             /* the number of the flag that a FIN from the peer sets */
 #define SKBFL_ZEROCOPY_ENABLE 1 /* MSG_ZEROCOPY, and io_uring's like of it */
 #define SKBFL_SHARED_FRAG 2     /* sendfile() and splice() */
 

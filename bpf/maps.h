@@ -89,6 +89,13 @@ struct {
 } tap_majors SEC(".maps");
 
 struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, RUNNING_COUNTS);
+    __type(key, __u32);
+    __type(value, struct running_count);
+} running_counts SEC(".maps");
+
+struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
     __uint(max_entries, 1);
     __type(key, __u32);

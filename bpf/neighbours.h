@@ -50,12 +50,16 @@ INLINE bool may_carry_request(struct __sk_buff *skb, const struct flow *flow, __
            read_segment(skb, at, &segment) && segment.data_len > 0;
 }
 
+INLINE bool may_get_neighbours(const struct sandbox_config *sandbox)
+{
+    return (sandbox->flags & (CONFIG_BROKERS_NAMES | CONFIG_BROKER)) == CONFIG_BROKERS_NAMES;
+}
+
 static __noinline bool has_new_neighbours(struct __sk_buff *skb,
                                           const struct sandbox_config *sandbox, struct flow *flow,
                                           __u32 at)
 {
-    if ((sandbox->flags & (CONFIG_BROKERS_NAMES | CONFIG_BROKER)) != CONFIG_BROKERS_NAMES ||
-        flow->state != FLOW_OPEN || !may_carry_request(skb, flow, at))
+    if (flow->state != FLOW_OPEN || !may_carry_request(skb, flow, at))
         return false;
     __u16 now = sum_of_names(sandbox->id, &flow->addr);
     bool differs = flow->count.names_seen != now;

@@ -38,9 +38,9 @@ SEC("cgroup_skb/egress") int postern_egress(struct __sk_buff *skb)
     return verdict == PASS;
 }
 
-SEC("cgroup_skb/ingress") int postern_ingress(struct __sk_buff *skb)
+SEC("cgroup/sock_release") int postern_release(struct bpf_sock *sk)
 {
-    account_arrival(skb);
+    on_release(sk);
     return PASS;
 }
 
@@ -53,6 +53,13 @@ SEC("cgroup/dev") int postern_device(struct bpf_cgroup_dev_ctx *context)
 SEC("cgroup/getsockopt") int posternx_note(struct bpf_sockopt *context)
 {
     return on_note_wanted(context);
+}
+
+/* This one is attached to nothing. The daemon runs it. */
+SEC("tc") int posternx_count(struct __sk_buff *skb)
+{
+    on_count_wanted(skb);
+    return 0;
 }
 
 /* These three go on network devices, and on the cgroup above an attached container. That may be

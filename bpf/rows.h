@@ -81,7 +81,7 @@ INLINE void amounts_add(struct amounts *amounts, __s64 connections, __s64 sent, 
         __sync_fetch_and_add(&amounts->received, received);
 }
 
-/* Negative amounts move a stream to another row. */
+/* Negative amounts move a stream to another row. Returns whether there is such a row. */
 GLOBAL int row_add(const struct sandbox_config *sandbox, __u32 id, __s64 connections, __s64 sent,
                    __s64 received)
 {
@@ -99,5 +99,31 @@ GLOBAL int row_add(const struct sandbox_config *sandbox, __u32 id, __s64 connect
         return 0;
     amounts_add(&row->amounts, connections, sent, received);
     row->last_ns = bpf_ktime_get_coarse_ns();
-    return 0;
+    return 1;
+}
+
+/*
+ * The verifier turns both look-ups and the clock into plain loads, so only a row's first packet in
+ * each tick makes a call. That one keeps the time of its last use right.
+ */
+INLINE void row_add_sent(const struct sandbox_config *sandbox, __u32 id, __u32 bytes)
+{
+    struct running_count *running =
+        bpf_map_lookup_elem(&running_counts, &(__u32){id % RUNNING_COUNTS});
+    struct verdict_counts *total = bpf_map_lookup_elem(&totals, &(__u32){0});
+    __u32 tick = bpf_jiffies64();
+
+    if (!running || !total)
+        return;
+    bool is_own = running->sandbox == sandbox->id && running->row == id;
+
+    if (is_own && running->tick == tick) {
+        __sync_fetch_and_add(&running->sent, bytes);
+        __sync_fetch_and_add(&total->traffic.sent, bytes);
+    } else if (row_add(sandbox, id, 0, bytes, 0) &&
+               (is_own || (!running->sandbox &&
+                           !__sync_val_compare_and_swap(&running->sandbox, 0, sandbox->id)))) {
+        running->row = id;
+        running->tick = tick;
+    }
 }

@@ -27,6 +27,7 @@
 
 #include "bpf/limits.h"
 #include "bpf/notes.h"
+#include "bpf/received.h"
 #include "bpf/zero_copy.h"
 
 enum tcp_event {
@@ -94,8 +95,11 @@ static __noinline void tcp_pay_for_connecting(const struct sandbox_config *sandb
 }
 
 /* connect() starts afresh, also on a socket that has had a connection before. */
-INLINE void tcp_start_over(struct bpf_sock_addr *context, struct flow *flow)
+INLINE void tcp_start_over(struct bpf_sock_addr *context, const struct sandbox_config *sandbox,
+                           struct flow *flow)
 {
+    if (flow->count.is_counted)
+        count_received(sandbox, flow, context->sk);
     if (flow->is_tcp) {
         forget_opening(context->sk);
         bpf_sk_storage_delete(&redirects, context->sk);
@@ -213,8 +217,10 @@ INLINE int tcp_on_packet(struct __sk_buff *skb, struct bpf_sock *sk,
 {
     struct segment segment;
 
-    if (sk->state == TCP_LISTEN)
+    if (sk->state == TCP_LISTEN) {
+        count_received(sandbox, flow, sk); /* it may have had a connection before */
         tcp_advance(flow, TCP_ACCEPTS);
+    }
     bool is_admitted =
         (sk->state != TCP_SYN_SENT && flow->state == FLOW_INBOUND) ||
         (flow->state != FLOW_REFUSED && tcp_judge_peer(skb, sk, sandbox, flow, judgement));

@@ -18,10 +18,10 @@ static int open_if_ours(uint32_t id, enum hook hook)
 }
 
 /* Postern's program on this hook of the cgroup itself, or -ENOENT. */
-static int find_attached(const struct kernel *kernel, int cgroup, enum hook hook)
+static int find_attached(int cgroup, int type, enum hook hook)
 {
     uint32_t ids[PROGRAMS_PER_HOOK_MAX], count = COUNT(ids);
-    int found = bpf_prog_query(cgroup, kernel->programs[hook].attach_type, 0, NULL, ids, &count);
+    int found = bpf_prog_query(cgroup, type, 0, NULL, ids, &count);
 
     if (found < 0)
         return found;
@@ -42,7 +42,7 @@ static uint32_t id_of(int program)
 static int attach(const struct kernel *kernel, int cgroup, enum hook hook)
 {
     int type = kernel->programs[hook].attach_type;
-    AUTO_FD int old = find_attached(kernel, cgroup, hook);
+    AUTO_FD int old = find_attached(cgroup, type, hook);
     LIBBPF_OPTS(bpf_prog_attach_opts, options, .flags = BPF_F_ALLOW_MULTI);
 
     if (old < 0 && old != -ENOENT)
@@ -54,6 +54,25 @@ static int attach(const struct kernel *kernel, int cgroup, enum hook hook)
         options.replace_prog_fd = old;
     }
     return bpf_prog_attach_opts(kernel->programs[hook].fd, cgroup, type, &options);
+}
+
+static int detach_type(int cgroup, int type, enum hook hook)
+{
+    AUTO_FD int fd = find_attached(cgroup, type, hook);
+    int err = fd < 0 ? fd : bpf_prog_detach2(fd, cgroup, type);
+
+    return err == -ENOENT ? 0 : err;
+}
+
+static int detach(const struct kernel *kernel, int cgroup, enum hook hook)
+{
+    return detach_type(cgroup, kernel->programs[hook].attach_type, hook);
+}
+
+/* 0.2.0 counted there what HOOK_RELEASE does now. */
+static int detach_ingress(int cgroup)
+{
+    return detach_type(cgroup, BPF_CGROUP_INET_INGRESS, HOOK_RELEASE);
 }
 
 int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config)
@@ -90,26 +109,18 @@ int hooks_attach(const struct kernel *kernel, int cgroup, bool own_netns,
         err = hooks_configure(kernel, config);
     for (int hook = 1; hook < HOOK_COUNT && !err; hook++)
         err = own_netns && is_optional(hook) ? 0 : attach(kernel, cgroup, hook);
-    return err;
+    return err ?: detach_ingress(cgroup);
 }
 
 bool hooks_are_whole(const struct kernel *kernel, int cgroup)
 {
     for (int hook = 0; hook < HOOK_COUNT; hook++) {
-        AUTO_FD int fd = find_attached(kernel, cgroup, hook);
+        AUTO_FD int fd = find_attached(cgroup, kernel->programs[hook].attach_type, hook);
 
-        if (fd < 0 && !is_optional(hook) && hook != HOOK_INGRESS && hook != HOOK_DEVICE)
+        if (fd < 0 && !is_optional(hook) && hook != HOOK_RELEASE && hook != HOOK_DEVICE)
             return false;
     }
     return true;
-}
-
-static int detach(const struct kernel *kernel, int cgroup, enum hook hook)
-{
-    AUTO_FD int fd = find_attached(kernel, cgroup, hook);
-    int err = fd < 0 ? fd : bpf_prog_detach2(fd, cgroup, kernel->programs[hook].attach_type);
-
-    return err == -ENOENT ? 0 : err;
 }
 
 int hooks_attach_broker(const struct kernel *kernel, int cgroup)
@@ -129,12 +140,12 @@ int hooks_detach_hold(const struct kernel *kernel, int cgroup)
 
 int hooks_detach(const struct kernel *kernel, int cgroup, uint64_t id)
 {
-    for (int hook = HOOK_COUNT - 1; hook >= 0; hook--) {
-        int err = detach(kernel, cgroup, hook);
+    int err = detach_ingress(cgroup);
 
-        if (err)
-            return err;
-    }
+    for (int hook = HOOK_COUNT - 1; hook >= 0 && !err; hook--)
+        err = detach(kernel, cgroup, hook);
+    if (err)
+        return err;
     /* Storage survives the programs. */
     bpf_map_update_elem(kernel->sandboxes, &id, &(struct sandbox_config){0}, BPF_ANY);
     return 0;

@@ -43,7 +43,7 @@ static bool keep_maps(struct kernel *kernel, const struct postern_bpf *from)
            KEEP(tallies) && KEEP(grants) && KEEP(names) && KEEP(flows) && KEEP(totals) &&
            KEEP(events) && KEEP(limits) && KEEP(meters) && KEEP(rows) && KEEP(row_numbers) &&
            KEEP_AS(broker_notes, "turns") && KEEP(purposes) && KEEP(guarded) && KEEP(holds) &&
-           KEEP(tap_majors);
+           KEEP(tap_majors) && KEEP(running_counts);
 }
 
 static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
@@ -53,7 +53,7 @@ static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
         [HOOK_GETPEERNAME6] = from->progs.postern_getpeername6,
         [HOOK_RECVMSG4] = from->progs.postern_recvmsg4,
         [HOOK_RECVMSG6] = from->progs.postern_recvmsg6,
-        [HOOK_INGRESS] = from->progs.postern_ingress,
+        [HOOK_RELEASE] = from->progs.postern_release,
         [HOOK_EGRESS] = from->progs.postern_egress,
         [HOOK_SOCKET] = from->progs.postern_socket,
         [HOOK_BIND4] = from->progs.postern_bind4,
@@ -67,6 +67,7 @@ static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
         [PROGRAM_ARRIVE] = from->progs.posternx_arrive,
         [PROGRAM_HOLD] = from->progs.posternx_hold,
         [PROGRAM_NOTE] = from->progs.posternx_note,
+        [PROGRAM_RECEIVED] = from->progs.posternx_count,
     };
 
     for (int hook = 0; hook < PROGRAM_COUNT; hook++) {

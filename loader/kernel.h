@@ -10,7 +10,7 @@ enum hook {
     HOOK_GETPEERNAME6,
     HOOK_RECVMSG4,
     HOOK_RECVMSG6,
-    HOOK_INGRESS, /* it only counts */
+    HOOK_RELEASE, /* it only counts */
     HOOK_DEVICE,
     HOOK_EGRESS, /* before those that write marks, in a form that an older one might misread */
     HOOK_CONNECT4,
@@ -25,6 +25,7 @@ enum hook {
     PROGRAM_ARRIVE,
     PROGRAM_HOLD,
     PROGRAM_NOTE,
+    PROGRAM_RECEIVED,
     PROGRAM_COUNT,
 };
 
@@ -37,8 +38,8 @@ enum hook {
 
 struct kernel {
     int sandboxes, address_rules, name_rules, more_rules, tallies, grants, names, flows, totals,
-        events, limits, meters, rows, row_numbers, broker_notes, purposes, guarded, holds,
-        tap_majors;
+        events, limits, meters, rows, row_numbers, running_counts, broker_notes, purposes, guarded,
+        holds, tap_majors;
     struct {
         int fd;
         int attach_type;

@@ -1,5 +1,6 @@
 #include "daemon/control/requests.h"
 
+#include "daemon/apart.h"
 #include "daemon/children/broker.h"
 #include "daemon/children/recorder.h"
 #include "daemon/children/resolver.h"
@@ -114,18 +115,59 @@ static int on_sync(struct client *client, struct error *error UNUSED)
     return REPLIES_LATER;
 }
 
-/* Writes the traffic of one sandbox, or of all. */
-static int on_traffic(struct client *client, struct error *error)
+/*
+ * By then TCP has acknowledged all that came before the request, which counts it too. So readers
+ * cannot keep the forks busy for longer, while an edit waits for one.
+ */
+#define CATCH_UP_NS (NS_PER_S / 4)
+
+struct storing {
+    struct client *client;
+    uint64_t until_ns;
+};
+
+static bool is_named(const struct client *client, const struct sandbox *sandbox)
 {
+    return !client->asked.name || strcmp(client->asked.name, sandbox->spec.name) == 0;
+}
+
+static int catch_up(void *arg)
+{
+    const struct storing *storing = arg;
     struct sandbox *sandbox;
+
+    TAILQ_FOREACH (sandbox, &sandboxes, link)
+        if (is_named(storing->client, sandbox) && boot_ns() < storing->until_ns)
+            saving_catch_up(sandbox);
+    return 0;
+}
+
+static void on_caught_up(void *arg, int outcome UNUSED)
+{
+    AUTO_FREE struct storing *storing = arg;
+    struct client *client = storing->client;
+    struct sandbox *sandbox;
+    struct error error;
     int err = 0;
 
     TAILQ_FOREACH (sandbox, &sandboxes, link)
-        if (!client->asked.name || strcmp(client->asked.name, sandbox->spec.name) == 0)
+        if (is_named(client, sandbox))
             err = saving_store(sandbox) ?: err;
-    if (err)
-        return fail_errno(error, err, "cannot write the log");
-    recorder_sync(on_stored, client);
+    if (!err) {
+        recorder_sync(on_stored, client);
+        return;
+    }
+    client_fail(client, fail_errno(&error, err, "cannot write the log"), &error);
+    client_reply(client);
+}
+
+/* Writes the traffic of one sandbox, or of all. */
+static int on_traffic(struct client *client, struct error *error UNUSED)
+{
+    struct storing *storing = xcalloc(1, sizeof(*storing));
+
+    *storing = (struct storing){client, boot_ns() + CATCH_UP_NS};
+    apart_run(true, catch_up, on_caught_up, storing);
     return REPLIES_LATER;
 }
 

@@ -4,13 +4,26 @@
 #include "daemon/sandbox/meters.h"
 #include "loader/maps.h"
 
+static void add_sent(uint64_t *sent, uint64_t id, uint64_t bytes)
+{
+    const struct sandbox *sandbox = id ? sandbox_by_id(id) : NULL;
+
+    if (sandbox)
+        sent[sandbox->slot] += bytes;
+}
+
 /* One pass over all the rows takes a few system calls, where asking for each would take many. */
 static void add_row(const void *key, const void *value, void *sent)
 {
-    const struct sandbox *sandbox = sandbox_by_id(((const struct row_key *)key)->sandbox);
+    add_sent(sent, ((const struct row_key *)key)->sandbox,
+             ((const struct row *)value)->amounts.sent);
+}
 
-    if (sandbox)
-        ((uint64_t *)sent)[sandbox->slot] += ((const struct row *)value)->amounts.sent;
+static void add_running_count(const void *key UNUSED, const void *value, void *sent)
+{
+    const struct running_count *running = value;
+
+    add_sent(sent, running->sandbox, running->sent);
 }
 
 static bool is_asked_for(const struct sandbox *sandbox, const struct spec *asked)
@@ -74,6 +87,9 @@ int watching_list(struct client *client, struct error *error)
     int err = kernel_each_entry(postern.kernel.rows, sizeof(struct row_key), sizeof(struct row),
                                 add_row, sent);
 
+    err = err
+              ?: kernel_each_entry(postern.kernel.running_counts, sizeof(uint32_t),
+                                   sizeof(struct running_count), add_running_count, sent);
     if (err)
         return fail_errno(error, err, "cannot read the counts of traffic");
     TAILQ_FOREACH (sandbox, &sandboxes, link)

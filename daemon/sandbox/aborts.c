@@ -8,7 +8,6 @@
 #include "daemon/sandbox/meters.h"
 #include "loader/connections.h"
 #include "loader/maps.h"
-#include "loader/namespaces.h"
 
 #define SWEEP_GAP_MIN_NS 20000000ULL
 #define SWEEP_GAP_MAX_NS 750000000ULL /* for each network namespace */
@@ -38,7 +37,7 @@ static bool owns_cgroup(const struct sandbox_config *config, uint64_t cgroup_id)
 }
 
 /* Its threads are gone through only where there is a sign that it uses other namespaces. */
-static void find_namespaces(struct sandbox *sandbox, struct namespaces *namespaces)
+void aborts_find_namespaces(struct sandbox *sandbox, struct namespaces *namespaces)
 {
     struct tally tally = kernel_tally(&postern.kernel, sandbox->config.id);
     bool has_used_others = false;
@@ -129,7 +128,7 @@ struct swept aborts_sweep(struct sandbox *sandbox, const struct ruleset *before)
 
     if (sandbox->damage && !sandbox->is_quarantined) /* its policy is not known */
         return swept;
-    find_namespaces(sandbox, &namespaces);
+    aborts_find_namespaces(sandbox, &namespaces);
     for (size_t i = 0; i < namespaces.count; i++)
         is_done &= sweep_netns(sandbox, &namespaces.at[i], before, &swept);
     swept.is_partial = namespaces.is_partial;
@@ -250,7 +249,7 @@ void aborts_sweep_older(struct sandbox *sandbox, done_fn *done, void *arg)
     struct peers peers = {0};
     bool has_failed = false;
 
-    find_namespaces(sandbox, &namespaces);
+    aborts_find_namespaces(sandbox, &namespaces);
     for (size_t i = 0; i < namespaces.count; i++)
         has_failed |= add_refused_peers(sandbox, &namespaces.at[i], &peers) != 0;
     if (!has_failed && peers.count == 0) {

@@ -5,6 +5,7 @@
 
 #include "base/bucket.h"
 #include "daemon/daemon.h"
+#include "loader/namespaces.h"
 #include "loader/ruleset.h"
 
 struct sandbox;
@@ -29,6 +30,8 @@ struct swept {
     size_t netns_count;
 };
 
+/* The network namespaces in which it may have connections. */
+void aborts_find_namespaces(struct sandbox *sandbox, struct namespaces *namespaces);
 /* Now. After an edit, `before` is the ruleset that it replaced; else NULL. */
 struct swept aborts_sweep(struct sandbox *sandbox, const struct ruleset *before);
 /* Within a second, at a pace that one sandbox cannot turn against the others. */

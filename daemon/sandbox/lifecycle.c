@@ -203,6 +203,7 @@ int lifecycle_attach(struct spec *spec, struct rules *rules, int netns, struct s
 
 int lifecycle_detach(struct sandbox *sandbox, struct client *client, struct error *error)
 {
+    saving_catch_up(sandbox);
     AUTO_FD int cgroup = cgroup_open_by_id(sandbox->config.id);
     int err = cgroup < 0 ? cgroup : hooks_detach(&postern.kernel, cgroup, sandbox->config.id);
 
@@ -220,6 +221,8 @@ static void on_removed(void *sandbox)
 
 void lifecycle_end(struct sandbox *sandbox)
 {
+    if (sandbox->broker_cgroup_id) /* the broker's connections are not closed yet */
+        saving_catch_up(sandbox);
     broker_end(sandbox);
     ring_drain();
     events_log_drops(sandbox);

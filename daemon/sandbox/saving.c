@@ -2,9 +2,11 @@
 
 #include "daemon/children/recorder.h"
 #include "daemon/report/info_files.h"
+#include "daemon/sandbox/aborts.h"
 #include "daemon/sandbox/kept.h"
 #include "daemon/sandbox/meters.h"
 #include "loader/maps.h"
+#include "loader/received.h"
 #include "loader/usage.h"
 
 #define TURNS 60 /* one a second, each for its share of the sandboxes */
@@ -35,6 +37,16 @@ static int send_traffic(enum recorder_type type, uint64_t id, const struct spec 
     free(rows.at);
     *stored = err ? *stored : sum;
     return err;
+}
+
+/* Where this fails, those bytes are counted as they are acknowledged. */
+void saving_catch_up(struct sandbox *sandbox)
+{
+    AUTO(namespaces_close) struct namespaces namespaces = {0};
+
+    aborts_find_namespaces(sandbox, &namespaces);
+    for (size_t i = 0; i < namespaces.count; i++)
+        (void)received_count(&postern.kernel, &sandbox->config, namespaces.at[i].fd);
 }
 
 int saving_store(struct sandbox *sandbox)
@@ -106,6 +118,7 @@ void saving_start(void)
 {
     kernel_prune(postern.kernel.meters, sizeof(struct number_key), is_stale_meter, NULL);
     kernel_prune(postern.kernel.rows, sizeof(struct row_key), is_stale_row, NULL);
+    usage_prune_running_counts(&postern.kernel);
     kernel_prune(postern.kernel.row_numbers, sizeof(struct number_key), is_of_stale_epoch, NULL);
     kernel_prune(postern.kernel.broker_notes, sizeof(struct number_key), is_of_stale_epoch, NULL);
     on_turn(-1, 0, NULL);

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import time
 
@@ -9,8 +10,8 @@ import pytest
 
 from containers import confined, echo
 from lab import addresses as at, probes
-from lab.kernel import PINS
-from lab.product import events, postern, postern_json
+from lab.kernel import PINS, running_counts
+from lab.product import SANDBOX_STATE, ask, events, postern, postern_json
 from lab.sink import PORT, Sink, download, reset, upload
 from lab.system import ip, run, wait_for
 
@@ -91,6 +92,62 @@ def test_ipv6_segments_of_over_64_kib(sandbox, big_segments):
     assert traffic() == {("::1", PORT, "tcp"): (2, sent, size)} and events() == []
 
 
+def test_bursts_count_alike_wherever_they_are_read(sandbox, sink):
+    """Most packets of a burst go to a running count, which each reader must add."""
+    def work():
+        with probes.connect("api.lab.test", PORT, kind=socket.SOCK_DGRAM) as datagrams:
+            for _ in range(100):
+                datagrams.send(bytes(3))
+        return upload("api.lab.test", 20_000_000)
+
+    def in_all():
+        return int(re.search(r'direction="sent"} (\d+)', postern("metrics").stdout)[1])
+
+    box = sandbox("api.lab.test")
+    before = in_all()
+    assert box.call(work)
+    sink.wait_for(sent := 20_000_300)
+    assert sum(count["sent"] for count in running_counts()) > 0
+    assert traffic() == {API: (1, 20_000_000, 0), ("api.lab.test", PORT, "udp"): (1, 300, 0)}
+    assert [each["sent"] for each in ask(b'{"op": "watch"}')["sandboxes"]] == [sent]
+    assert in_all() - before == sent
+    postern("detach", box.name)
+    assert traffic()[API] == (1, 20_000_000, 0) and running_counts() == []
+
+
+def test_running_counts_that_a_crash_left_are_freed(daemon, sandbox, sink):
+    running = daemon()
+    gone, staying = sandbox("api.lab.test"), sandbox("api.lab.test")
+    assert gone.call(upload, "api.lab.test", 10)
+    left = running_counts()
+    assert left and staying.call(upload, "api.lab.test", 5_000_000)
+    kept = [count for count in running_counts() if count not in left]
+    running.kill()
+    (SANDBOX_STATE / f"{left[0]['sandbox']}.json").unlink()
+    gone.cgroup.remove()
+    running.start()
+    assert traffic(staying.name) == {API: (1, 5_000_000, 0)}
+    assert [count for count in running_counts() if count not in kept] == []
+
+
+@pytest.mark.host_only
+def test_rows_that_want_one_running_count_stay_apart(sandbox):
+    """Among 1,000 rows and 4,096 places, some hundred pairs meet."""
+    def work():
+        for port in ports:
+            with probes.connect(at.WWW4, port, kind=socket.SOCK_DGRAM) as sock:
+                for _ in range(4):
+                    with contextlib.suppress(ConnectionRefusedError):
+                        sent[port] += sock.send(bytes(port % 100))
+        return sent
+
+    ports = range(20000, 21000)
+    sent = dict.fromkeys(ports, 0)
+    sent = sandbox(at.WWW4).call(work)
+    assert {port: amounts[1] for (_, port, _), amounts in traffic().items()} == sent
+    assert 500 < len(running_counts()) < len(ports)
+
+
 def test_one_socket_to_many_peers(sandbox, sink):
     def work():
         probes.resolve("api.lab.test")
@@ -155,6 +212,7 @@ def test_open_reset_and_killed_connections_and_a_restart(daemon, sandbox, sink):
     assert f'postern_traffic_bytes_total{{direction="sent"}} {sent}\n' in metrics
     for name in "rows", "row_numbers":
         assert run("bpftool", "--json", "map", "dump", "pinned", PINS / name).stdout.strip() == "[]"
+    assert running_counts() == []
 
 
 def test_a_stream_counts_for_the_name_that_it_shows(sandbox, sink, upstream):

@@ -19,6 +19,7 @@ from lab.engines import RUNTIME, rootfs
 from lab.kernel import PINS, map_entries, programs_on
 from lab.probes import passes
 from lab.product import daemon_pid, end_process, events, postern, postern_json
+from lab.sink import PORT, download
 from lab.system import BUILD, SLOWDOWN, run, wait_for
 
 RELEASES = {"0.1.0": "52bd451", "0.2.0": "776695d"}
@@ -122,6 +123,21 @@ def test_a_sandbox_goes_on_through_an_upgrade(installed, control, witness):
     assert all(len(ids) == 1 and ids != programs.get(hook)
                for hook, ids in programs_on(box.cgroup.path).items())
     assert map_entries() == entries, "the old rules are gone, and nothing else is"
+
+
+@pytest.mark.parametrize("installed", ["0.2.0"], indirect=True)
+def test_an_open_stream_is_counted_through_an_upgrade(installed, control, sink):
+    box = control()
+    installed(*box.attach_arguments(), "--allow", "api.lab.test")
+    process = box.process()
+    stream = process.keep(probes.connect, "api.lab.test", PORT)
+    sent = process.call(download, stream, 100_003)
+    assert "cgroup_inet_ingress" in programs_on(box.cgroup.path)
+    installed.upgrade()
+    sent += process.call(download, stream, 2_000_001)
+    [row] = postern_json("traffic")
+    assert (row["connections"], row["sent_bytes"], row["received_bytes"]) == (1, sent, 2_100_004)
+    assert "cgroup_inet_ingress" not in programs_on(box.cgroup.path)
 
 
 def test_redirected_sockets_keep_the_peer_that_they_asked_for(installed, control):

@@ -40,6 +40,13 @@ def map_entries() -> dict[str, int]:
                                      PINS / name).stdout)) for name in COUNTED_MAPS}
 
 
+def running_counts() -> list[dict]:
+    """Those that are taken."""
+    entries = json.loads(run("bpftool", "--json", "map", "dump", "pinned",
+                             PINS / "running_counts").stdout)
+    return [value for entry in entries if (value := entry["formatted"]["value"])["sandbox"]]
+
+
 def filters() -> list[tuple]:
     """The places for filters on this namespace's devices, and the priorities of those in them."""
     found: list[tuple] = []

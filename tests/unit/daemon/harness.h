@@ -28,6 +28,7 @@
 #include "daemon/settings.h"
 #include "loader/diag.h"
 #include "loader/hooks.h"
+#include "loader/received.h"
 #include "policies/packed.h"
 
 #include "tests/unit/daemon/fake_files.h"
@@ -65,6 +66,7 @@ int netns_socket(int netns, int family, int type, int protocol) { return -EBADF;
 int diag_open(int netns) { return -EBADF; }
 int diag_list(int diag, const struct diag_query *query) { return -EBADF; }
 int diag_abort(int diag, const struct diag_socket *socket) { return -EBADF; }
+int received_count(const struct kernel *kernel, const struct sandbox_config *config, int netns) { return -EBADF; }
 
 void kernel_wait_for_readers(void) {}
 int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config) { return bpf_map_update_elem(MAP_SANDBOXES, &config->id, config, 0); }

@@ -1,0 +1,133 @@
+"""Received bytes that no acknowledgement has told of, since no hook sees a packet arrive."""
+
+import contextlib
+import ctypes
+import errno
+import select
+import socket
+
+import pytest
+
+from lab import addresses as at, probes
+from lab.product import postern, postern_json
+from lab.servers import Server
+from lab.sink import reset
+
+PORT = 7101
+
+
+@pytest.fixture(autouse=True)
+def server(internet):
+    """Each request gets 100 bytes. After `R` it resets at once, and after `F` it closes."""
+    def serve(connection):
+        while request := connection.recv(1):
+            connection.send(bytes(100), socket.MSG_MORE if request == b"F" else 0)
+            if request != b".":
+                return reset(connection) if request == b"R" else connection.close()
+
+    with contextlib.closing(Server(internet.netns)) as started:
+        started.serve_tcp("::", PORT, serve)
+        yield
+
+
+def ask(sock, request=b"."):
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+    sock.sendall(request)
+    assert len(sock.recv(1000)) == 100
+    if request != b".":
+        ended = select.poll()
+        ended.register(sock, select.POLLRDHUP)
+        assert ended.poll(30_000)
+
+
+def amounts(*arguments):
+    return [(row["connections"], row["sent_bytes"], row["received_bytes"])
+            for row in postern_json("traffic", *arguments) if not row.get("inbound")]
+
+
+def disconnect(sock):
+    assert ctypes.CDLL(None).connect(sock.fileno(), bytes(16), 16) == 0
+
+
+def connect_again(sock):
+    disconnect(sock)
+    sock.connect((at.API4, PORT))
+
+
+def listen_instead(sock):
+    disconnect(sock)
+    try:
+        sock.listen()
+    except OSError as error:  # not every kernel lets it
+        assert error.errno == errno.EINVAL
+        return
+    socket.create_connection(("127.0.0.1", sock.getsockname()[1])).close()
+
+
+@pytest.mark.parametrize("end", [socket.socket.close, connect_again, listen_instead, None])
+@pytest.mark.parametrize("last", [b"R", b"F"])
+def test_the_last_reply_counts_while_the_daemon_is_down(daemon, sandbox, last, end):
+    running = daemon()
+    box = sandbox("api.lab.test")
+    process = box.process()
+    stream = process.keep(probes.connect, "api.lab.test", PORT, socket.AF_INET)
+    running.kill()
+    process.call(ask, stream)
+    process.call(ask, stream, last)
+    if end:
+        process.call(end, stream)
+    box.cgroup.remove()
+    running.start()
+    assert amounts() == [(2 if end is connect_again else 1, 2, 200)]
+
+
+def bound_to_a_device():
+    sock = socket.socket()
+    [device] = (name for _, name in socket.if_nameindex() if name.startswith("eth"))
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
+    sock.connect(("api.lab.test", PORT))
+    return sock
+
+
+@pytest.mark.parametrize("connect", [
+    lambda: probes.connect("api.lab.test", PORT, socket.AF_INET),
+    lambda: probes.connect("api.lab.test", PORT, socket.AF_INET6),
+    lambda: probes.connect(f"::ffff:{at.API4}", PORT),
+    bound_to_a_device,
+], ids=["IPv4", "IPv6", "mapped", "bound"])
+def test_an_open_stream_is_counted_to_the_instant(sandbox, connect):
+    box = sandbox(f"api.lab.test {at.API4}")
+    process = box.process()
+    stream = process.keep(connect)
+    for turn in range(1, 6):
+        process.call(ask, stream)
+        assert amounts() == [(1, turn, 100 * turn)]
+    process.call(ask, stream)
+    postern("detach", box.name)
+    process.call(ask, stream)
+    assert amounts() == [(1, 6, 600)]
+
+
+def test_an_older_stream_counts_from_the_attach(control):
+    box = control()
+    process = box.process()
+    stream = process.keep(probes.connect, at.API4, PORT)
+    process.call(ask, stream)
+    box.attach(at.API4)
+    process.call(ask, stream)
+    process.call(ask, stream, b"F")
+    assert amounts() == [(1, 2, 200)]
+
+
+def test_a_brokers_last_reply_counts_when_the_job_ends_at_once(internet):
+    def serve(connection):
+        while connection.recv(4096):
+            connection.sendall(reply)
+
+    reply = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+    with contextlib.closing(Server(internet.netns)) as web:
+        web.serve_tcp("::", PORT + 1, serve)
+        said = postern("run", "--name=job", "--allow", f"api.lab.test:{PORT + 1}+inspect", "--",
+                       "curl", "-sS", *[f"http://api.lab.test:{PORT + 1}/"] * 20).stdout
+    assert said == "ok" * 20
+    assert [received for _, _, received in amounts("job")] == [20 * len(reply)]
