@@ -18,6 +18,7 @@ enum {
     MAP_LIMITS,
     MAP_METERS,
     MAP_ROWS,
+    MAP_RUNNING_COUNTS,
     MAP_OLDER, /* a test sets its sizes */
     MAP_END,
 };
@@ -36,6 +37,7 @@ static struct fake_map {
     {sizeof(struct number_key), sizeof(struct limits), {0}},
     {sizeof(struct number_key), sizeof(struct meters), {0}},
     {sizeof(struct row_key), sizeof(struct row), {0}},
+    {sizeof(uint32_t), sizeof(struct running_count), {0}},
     {0},
 };
 
@@ -50,6 +52,7 @@ static const struct kernel fake_kernel = {
     .limits = MAP_LIMITS,
     .meters = MAP_METERS,
     .rows = MAP_ROWS,
+    .running_counts = MAP_RUNNING_COUNTS,
 };
 
 /* When it counts down to 0, that one write fails. */
