@@ -220,6 +220,16 @@ static void test_the_size_limit(void **state)
     expect_endless("GET / HTTP/1.1\r\nHost: a.test\r\nCookie: ", 'x', OPENING_BAD);
 }
 
+static enum opening_result read_both_ways(const struct bytes *stream)
+{
+    struct reading each = read_stream(stream->at, stream->len, 0),
+                   skipping = read_stream(stream->at, stream->len, 100 + choose(1500));
+
+    assert_true(each.result == skipping.result && each.used == skipping.used);
+    assert_string_equal(each.name, skipping.name);
+    return each.result;
+}
+
 /* Seeded: whatever a long value holds, skipping it gives what reading each byte does. */
 static void test_long_values(void **state)
 {
@@ -240,12 +250,7 @@ static void test_long_values(void **state)
             put(&stream, piece, strlen(piece));
         }
         put(&stream, "\r\nHost: b.test\r\n\r\n", 18);
-        struct reading each = read_stream(stream.at, stream.len, 0),
-                       skipping = read_stream(stream.at, stream.len, 100 + choose(1500));
-
-        assert_true(each.result == skipping.result && each.used == skipping.used);
-        assert_string_equal(each.name, skipping.name);
-        done += each.result == OPENING_DONE;
+        done += read_both_ways(&stream) == OPENING_DONE;
     }
     assert_true(done > 500 && done < 2500);
 }
@@ -276,12 +281,7 @@ static void test_many_headers(void **state)
         put(&stream, "Host: b.test\r\n\r\n", 16);
         for (int i = 0; i < SKIP_BYTES; i++) /* a body, so that there is room for a stride */
             put(&stream, "x", 1);
-        struct reading each = read_stream(stream.at, stream.len, 0),
-                       skipping = read_stream(stream.at, stream.len, 100 + choose(1500));
-
-        assert_true(each.result == skipping.result && each.used == skipping.used);
-        assert_string_equal(each.name, skipping.name);
-        done += each.result == OPENING_DONE;
+        done += read_both_ways(&stream) == OPENING_DONE;
     }
     assert_true(done > 4000 && done < 16000);
 }
