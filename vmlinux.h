@@ -49,7 +49,16 @@ enum {
 enum {
     TCP_ESTABLISHED = 1,
     TCP_SYN_SENT = 2,
+    TCP_CLOSE = 7,
     TCP_LISTEN = 10
+};
+enum {
+    BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB = 4,
+    BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB = 5,
+    BPF_SOCK_OPS_STATE_CB = 10
+};
+enum {
+    BPF_SOCK_OPS_STATE_CB_FLAG = 1 << 2
 };
 enum {
     AF_INET = 2,
@@ -90,9 +99,16 @@ struct bpf_sock {
 
 struct bpf_tcp_sock {
     __u32 snd_cwnd, srtt_us, rtt_min, snd_ssthresh, rcv_nxt, snd_nxt, snd_una, mss_cache;
-    __u32 ecn_flags, rate_delivered, rate_interval_us, packets_out, retrans_out, total_retrans;
-    __u32 segs_in, data_segs_in, segs_out, data_segs_out, lost_out, sacked_out;
-    __u64 bytes_received;
+};
+
+struct bpf_sock_ops {
+    __u32 op, args[4], family, remote_ip4, local_ip4, remote_ip6[4], local_ip6[4], remote_port;
+    __u32 local_port, is_fullsock, snd_cwnd, srtt_us, cb_flags, state, rtt_min, snd_ssthresh;
+    __u32 rcv_nxt, snd_nxt, snd_una, mss_cache, ecn_flags, rate_delivered, rate_interval_us;
+    __u32 packets_out, retrans_out, total_retrans, segs_in, data_segs_in, segs_out, data_segs_out;
+    __u32 lost_out, sacked_out, sk_txhash;
+    __u64 bytes_received, bytes_acked;
+    struct bpf_sock *sk;
 };
 
 struct bpf_sock_addr {

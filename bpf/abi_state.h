@@ -113,7 +113,8 @@ enum charged_for {
 };
 
 enum receiving {
-    RECEIVING_UNKNOWN, /* there is no `received_seq` yet */
+    RECEIVING_UNKNOWN,  /* there is no `received_seq` yet */
+    RECEIVING_OF_0_2_0, /* as the next, but its number may be past a FIN that was not counted */
     RECEIVING_ON,
     RECEIVING_ENDED,
 };

@@ -38,9 +38,9 @@ SEC("cgroup_skb/egress") int postern_egress(struct __sk_buff *skb)
     return verdict == PASS;
 }
 
-SEC("cgroup/sock_release") int postern_release(struct bpf_sock *sk)
+SEC("sockops") int postern_tcp(struct bpf_sock_ops *event)
 {
-    on_release(sk);
+    on_tcp_event(event);
     return PASS;
 }
 

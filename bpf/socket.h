@@ -48,7 +48,7 @@ INLINE int on_destination(struct bpf_sock_addr *context, bool v6, enum call call
 
     attempt->protocol = is_tcp ? PROTOCOL_TCP : PROTOCOL_UDP;
     if (flow && is_tcp)
-        tcp_start_over(context, sandbox, flow);
+        tcp_start_over(context, flow);
     bool is_dns =
         attempt->port == PORT_DNS && bpf_get_netns_cookie(context) == sandbox->netns_cookie;
     /* One that names the resolver's own socket is shown no other nameserver. */

@@ -95,11 +95,8 @@ static __noinline void tcp_pay_for_connecting(const struct sandbox_config *sandb
 }
 
 /* connect() starts afresh, also on a socket that has had a connection before. */
-INLINE void tcp_start_over(struct bpf_sock_addr *context, const struct sandbox_config *sandbox,
-                           struct flow *flow)
+INLINE void tcp_start_over(struct bpf_sock_addr *context, struct flow *flow)
 {
-    if (flow->count.is_counted)
-        count_received(sandbox, flow, context->sk);
     if (flow->is_tcp) {
         forget_opening(context->sk);
         bpf_sk_storage_delete(&redirects, context->sk);
@@ -177,6 +174,7 @@ INLINE bool tcp_judge_peer(struct __sk_buff *skb, struct bpf_sock *sk,
         return true;
     if (flow->state == FLOW_NONE && attempt->established && has_listener(skb, sk)) {
         tcp_advance(flow, TCP_ACCEPTS);
+        skip_received(flow, sk);
         return true;
     }
     judge_flow(skb, sandbox, flow, judgement, admitted);
@@ -217,10 +215,8 @@ INLINE int tcp_on_packet(struct __sk_buff *skb, struct bpf_sock *sk,
 {
     struct segment segment;
 
-    if (sk->state == TCP_LISTEN) {
-        count_received(sandbox, flow, sk); /* it may have had a connection before */
+    if (sk->state == TCP_LISTEN)
         tcp_advance(flow, TCP_ACCEPTS);
-    }
     bool is_admitted =
         (sk->state != TCP_SYN_SENT && flow->state == FLOW_INBOUND) ||
         (flow->state != FLOW_REFUSED && tcp_judge_peer(skb, sk, sandbox, flow, judgement));

@@ -69,10 +69,10 @@ static int detach(const struct kernel *kernel, int cgroup, enum hook hook)
     return detach_type(cgroup, kernel->programs[hook].attach_type, hook);
 }
 
-/* 0.2.0 counted there what HOOK_RELEASE does now. */
+/* A sandbox that 0.2.0 attached has a program there, which only counts. */
 static int detach_ingress(int cgroup)
 {
-    return detach_type(cgroup, BPF_CGROUP_INET_INGRESS, HOOK_RELEASE);
+    return detach_type(cgroup, BPF_CGROUP_INET_INGRESS, HOOK_TCP);
 }
 
 int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config)
@@ -117,7 +117,7 @@ bool hooks_are_whole(const struct kernel *kernel, int cgroup)
     for (int hook = 0; hook < HOOK_COUNT; hook++) {
         AUTO_FD int fd = find_attached(cgroup, kernel->programs[hook].attach_type, hook);
 
-        if (fd < 0 && !is_optional(hook) && hook != HOOK_RELEASE && hook != HOOK_DEVICE)
+        if (fd < 0 && !is_optional(hook) && hook != HOOK_TCP && hook != HOOK_DEVICE)
             return false;
     }
     return true;

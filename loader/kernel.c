@@ -53,7 +53,7 @@ static int keep_programs(struct kernel *kernel, const struct postern_bpf *from)
         [HOOK_GETPEERNAME6] = from->progs.postern_getpeername6,
         [HOOK_RECVMSG4] = from->progs.postern_recvmsg4,
         [HOOK_RECVMSG6] = from->progs.postern_recvmsg6,
-        [HOOK_RELEASE] = from->progs.postern_release,
+        [HOOK_TCP] = from->progs.postern_tcp,
         [HOOK_EGRESS] = from->progs.postern_egress,
         [HOOK_SOCKET] = from->progs.postern_socket,
         [HOOK_BIND4] = from->progs.postern_bind4,

@@ -10,7 +10,7 @@ enum hook {
     HOOK_GETPEERNAME6,
     HOOK_RECVMSG4,
     HOOK_RECVMSG6,
-    HOOK_RELEASE, /* it only counts */
+    HOOK_TCP, /* it only counts */
     HOOK_DEVICE,
     HOOK_EGRESS, /* before those that write marks, in a form that an older one might misread */
     HOOK_CONNECT4,

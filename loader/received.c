@@ -6,7 +6,7 @@
 #include "loader/diag.h"
 #include "loader/netns.h"
 
-/* In any other, the socket has sent something since its last byte arrived. */
+/* In any other, the socket has sent something since its last byte arrived, or has ended. */
 #define RECEIVING_STATES                                                                           \
     (1U << TCP_ESTABLISHED | 1U << TCP_FIN_WAIT1 | 1U << TCP_FIN_WAIT2 | 1U << TCP_CLOSE_WAIT)
 
@@ -14,13 +14,21 @@ struct counting {
     const struct kernel *kernel;
     const struct sandbox_config *config;
     int diag;
+    uint64_t asked_ns;
 };
+
+/* By then TCP has acknowledged all that came before, and so a sandbox cannot drag this out. */
+bool received_is_counted(uint64_t asked_ns)
+{
+    return boot_ns() - asked_ns > NS_PER_S / 4;
+}
 
 static void on_stream(const struct diag_socket *socket, void *arg)
 {
     const struct counting *counting = arg;
 
-    if (!socket->mark || socket->mark->epoch != counting->config->epoch)
+    if (!socket->mark || socket->mark->epoch != counting->config->epoch ||
+        received_is_counted(counting->asked_ns))
         return;
     struct count_request request = {*counting->config, .is_v4 = addr_is_v4(&socket->peer.addr)};
     size_t words = request.is_v4 ? 1 : 4;
@@ -43,9 +51,12 @@ static int count_all(void *arg)
                                                           counting->kernel->flows, on_stream, arg});
 }
 
-int received_count(const struct kernel *kernel, const struct sandbox_config *config, int netns)
+int received_count(const struct kernel *kernel, const struct sandbox_config *config, int netns,
+                   uint64_t asked_ns)
 {
     AUTO_FD int diag = diag_open(netns);
 
-    return diag < 0 ? diag : netns_call(netns, count_all, &(struct counting){kernel, config, diag});
+    return diag < 0
+               ? diag
+               : netns_call(netns, count_all, &(struct counting){kernel, config, diag, asked_ns});
 }

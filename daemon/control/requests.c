@@ -115,15 +115,9 @@ static int on_sync(struct client *client, struct error *error UNUSED)
     return REPLIES_LATER;
 }
 
-/*
- * By then TCP has acknowledged all that came before the request, which counts it too. So readers
- * cannot keep the forks busy for longer, while an edit waits for one.
- */
-#define CATCH_UP_NS (NS_PER_S / 4)
-
 struct storing {
     struct client *client;
-    uint64_t until_ns;
+    uint64_t asked_ns;
 };
 
 static bool is_named(const struct client *client, const struct sandbox *sandbox)
@@ -137,8 +131,8 @@ static int catch_up(void *arg)
     struct sandbox *sandbox;
 
     TAILQ_FOREACH (sandbox, &sandboxes, link)
-        if (is_named(storing->client, sandbox) && boot_ns() < storing->until_ns)
-            saving_catch_up(sandbox);
+        if (is_named(storing->client, sandbox))
+            saving_catch_up(sandbox, storing->asked_ns);
     return 0;
 }
 
@@ -166,7 +160,7 @@ static int on_traffic(struct client *client, struct error *error UNUSED)
 {
     struct storing *storing = xcalloc(1, sizeof(*storing));
 
-    *storing = (struct storing){client, boot_ns() + CATCH_UP_NS};
+    *storing = (struct storing){client, boot_ns()};
     apart_run(true, catch_up, on_caught_up, storing);
     return REPLIES_LATER;
 }

@@ -203,7 +203,7 @@ int lifecycle_attach(struct spec *spec, struct rules *rules, int netns, struct s
 
 int lifecycle_detach(struct sandbox *sandbox, struct client *client, struct error *error)
 {
-    saving_catch_up(sandbox);
+    saving_catch_up(sandbox, boot_ns());
     AUTO_FD int cgroup = cgroup_open_by_id(sandbox->config.id);
     int err = cgroup < 0 ? cgroup : hooks_detach(&postern.kernel, cgroup, sandbox->config.id);
 
@@ -221,8 +221,6 @@ static void on_removed(void *sandbox)
 
 void lifecycle_end(struct sandbox *sandbox)
 {
-    if (sandbox->broker_cgroup_id) /* the broker's connections are not closed yet */
-        saving_catch_up(sandbox);
     broker_end(sandbox);
     ring_drain();
     events_log_drops(sandbox);
@@ -241,6 +239,8 @@ static bool end_one_gone(const struct spec *related)
     struct sandbox *sandbox = watch_find_gone(related);
 
     if (sandbox) {
+        if (sandbox->broker_cgroup_id) /* the broker's connections may still be open */
+            saving_catch_up(sandbox, boot_ns());
         changes_record(NULL, sandbox, "end", NULL);
         lifecycle_end(sandbox);
     }

@@ -40,13 +40,15 @@ static int send_traffic(enum recorder_type type, uint64_t id, const struct spec 
 }
 
 /* Where this fails, those bytes are counted as they are acknowledged. */
-void saving_catch_up(struct sandbox *sandbox)
+void saving_catch_up(struct sandbox *sandbox, uint64_t asked_ns)
 {
     AUTO(namespaces_close) struct namespaces namespaces = {0};
 
+    if (received_is_counted(asked_ns))
+        return;
     aborts_find_namespaces(sandbox, &namespaces);
-    for (size_t i = 0; i < namespaces.count; i++)
-        (void)received_count(&postern.kernel, &sandbox->config, namespaces.at[i].fd);
+    for (size_t i = 0; i < namespaces.count && !received_is_counted(asked_ns); i++)
+        (void)received_count(&postern.kernel, &sandbox->config, namespaces.at[i].fd, asked_ns);
 }
 
 int saving_store(struct sandbox *sandbox)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import select
 import socket
 
@@ -30,14 +29,18 @@ def server(internet):
         yield
 
 
+def await_end(sock):
+    ended = select.poll()
+    ended.register(sock, select.POLLRDHUP)
+    assert ended.poll(30_000)
+
+
 def ask(sock, request=b"."):
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
     sock.sendall(request)
     assert len(sock.recv(1000)) == 100
     if request != b".":
-        ended = select.poll()
-        ended.register(sock, select.POLLRDHUP)
-        assert ended.poll(30_000)
+        await_end(sock)
 
 
 def amounts(*arguments):
@@ -54,17 +57,7 @@ def connect_again(sock):
     sock.connect((at.API4, PORT))
 
 
-def listen_instead(sock):
-    disconnect(sock)
-    try:
-        sock.listen()
-    except OSError as error:  # not every kernel lets it
-        assert error.errno == errno.EINVAL
-        return
-    socket.create_connection(("127.0.0.1", sock.getsockname()[1])).close()
-
-
-@pytest.mark.parametrize("end", [socket.socket.close, connect_again, listen_instead, None])
+@pytest.mark.parametrize("end", [socket.socket.close, connect_again, None])
 @pytest.mark.parametrize("last", [b"R", b"F"])
 def test_the_last_reply_counts_while_the_daemon_is_down(daemon, sandbox, last, end):
     running = daemon()
@@ -79,6 +72,49 @@ def test_the_last_reply_counts_while_the_daemon_is_down(daemon, sandbox, last, e
     box.cgroup.remove()
     running.start()
     assert amounts() == [(2 if end is connect_again else 1, 2, 200)]
+
+
+def test_a_stream_that_was_reset_counts_while_its_socket_is_open(sandbox):
+    box = sandbox("api.lab.test")
+    process = box.process()
+    stream = process.keep(probes.connect, "api.lab.test", PORT)
+    process.call(ask, stream)
+    process.call(ask, stream, b"R")
+    assert amounts() == [(1, 2, 200)]
+
+
+def test_an_accepted_stream_counts_from_the_attach_to_its_reset(control):
+    def exchange(peer, accepted, size):
+        peer.sendall(bytes(size))
+        process.call(echo, accepted, size)
+        assert peer.recv(1)
+
+    def echo(sock, size):
+        assert len(sock.recv(size, socket.MSG_WAITALL)) == size
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+        sock.sendall(b".")
+
+    def connect():
+        peer = socket.create_connection((box.address4, PORT))
+        return peer, process.keep(lambda listener: listener.accept()[0], listener)
+
+    box = control()
+    process = box.process()
+    listener = process.keep(socket.create_server, ("", PORT))
+    older = connect()
+    exchange(*older, 1000)
+    box.attach("api.lab.test")
+    process.call(socket.socket.sendall, older[1], b".")
+    assert older[0].recv(1)
+    exchange(*older, 200)
+    peer, accepted = connect()
+    exchange(peer, accepted, 30)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    peer.sendall(bytes(4))
+    reset(peer)
+    process.call(await_end, accepted)
+    assert [row["received_bytes"] for row in postern_json("traffic")] == [234]
+    older[0].close()
 
 
 def bound_to_a_device():

@@ -66,7 +66,8 @@ int netns_socket(int netns, int family, int type, int protocol) { return -EBADF;
 int diag_open(int netns) { return -EBADF; }
 int diag_list(int diag, const struct diag_query *query) { return -EBADF; }
 int diag_abort(int diag, const struct diag_socket *socket) { return -EBADF; }
-int received_count(const struct kernel *kernel, const struct sandbox_config *config, int netns) { return -EBADF; }
+int received_count(const struct kernel *kernel, const struct sandbox_config *config, int netns, uint64_t asked_ns) { return -EBADF; }
+bool received_is_counted(uint64_t asked_ns) { return false; }
 
 void kernel_wait_for_readers(void) {}
 int hooks_configure(const struct kernel *kernel, const struct sandbox_config *config) { return bpf_map_update_elem(MAP_SANDBOXES, &config->id, config, 0); }
