@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Marks that releases up to 0.2.0 wrote, which last as long as their sockets. Those releases kept
- * other things in fields that such a socket had no use for. Nothing else knows of that.
+ * other things in fields that such a socket had no use for.
  */
 #pragma once
 

@@ -70,15 +70,27 @@ INLINE void skip_received(struct flow *flow, struct bpf_sock *sk)
 /* TCP tells of a connection's end only if it is asked at the start. Other programs' flags stay. */
 INLINE void on_tcp_event(struct bpf_sock_ops *event)
 {
-    if (event->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB ||
-        event->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB)
+    bool is_accepted = event->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB;
+    bool ends = event->op == BPF_SOCK_OPS_STATE_CB && event->args[1] == TCP_CLOSE;
+
+    if (is_accepted || event->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
         bpf_sock_ops_cb_flags_set(event, (int)event->cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
-    if (event->op != BPF_SOCK_OPS_STATE_CB || event->args[1] != TCP_CLOSE)
+    if (!is_accepted && !ends)
         return;
+    const struct sandbox_config *sandbox = this_sandbox();
     struct bpf_sock *sk = event->sk;
 
-    if (sk)
-        count_received(this_sandbox(), bpf_sk_storage_get(&flows, sk, NULL, 0), sk);
+    if (!sk)
+        return;
+    if (ends) {
+        count_received(sandbox, bpf_sk_storage_get(&flows, sk, NULL, 0), sk);
+        return;
+    }
+    struct flow *flow = flow_of(sandbox, sk);
+
+    /* After a SYN cookie its listener has no mark, and it would seem older than the attach. */
+    if (flow && flow->state == FLOW_NONE)
+        flow->count.receiving = RECEIVING_ON;
 }
 
 /* The daemon runs this for one stream, from within that stream's network namespace. */

@@ -173,8 +173,11 @@ INLINE bool tcp_judge_peer(struct __sk_buff *skb, struct bpf_sock *sk,
     if (admitted && admitted == sandbox->ruleset)
         return true;
     if (flow->state == FLOW_NONE && attempt->established && has_listener(skb, sk)) {
+        bool is_older = flow->count.receiving == RECEIVING_UNKNOWN; /* see on_tcp_event() */
+
         tcp_advance(flow, TCP_ACCEPTS);
-        skip_received(flow, sk);
+        if (is_older)
+            skip_received(flow, sk);
         return true;
     }
     judge_flow(skb, sandbox, flow, judgement, admitted);

@@ -107,8 +107,11 @@ int hooks_attach(const struct kernel *kernel, int cgroup, bool own_netns,
 
     if (!err && config)
         err = hooks_configure(kernel, config);
-    for (int hook = 1; hook < HOOK_COUNT && !err; hook++)
+    for (int hook = 1; hook < HOOK_COUNT && !err; hook++) {
         err = own_netns && is_optional(hook) ? 0 : attach(kernel, cgroup, hook);
+        /* Another program may have this hook to itself. That must not keep a policy off. */
+        err = hook == HOOK_TCP && err == -EPERM ? 0 : err;
+    }
     return err ?: detach_ingress(cgroup);
 }
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from lab import addresses as at, probes
-from lab.kernel import PINS, detach_hooks, map_entries, occupy_packet_hook, programs_on
+from lab.kernel import PINS, detach_hooks, map_entries, occupy_hook, programs_on
 from lab.probes import passes
 from lab.product import (CONTROL, SANDBOX_STATE, daemon_pid, end_process, postern, postern_json,
                          stored_terms)
@@ -138,7 +138,7 @@ def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, witness,
                  "cgroup_inet_egress")
     assert box.call(probes.udp_echo, at.OFF6) and witness.packets(at.OFF6)
     if obstacle == "hook taken":
-        occupy_packet_hook(box.cgroup.path, tmp_path)
+        occupy_hook(box.cgroup.path, tmp_path)
     if obstacle == "state lost":
         (SANDBOX_STATE / f"{box.cgroup.id}.json").unlink()
     running.start()

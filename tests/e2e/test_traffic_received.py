@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import select
 import socket
+from pathlib import Path
 
 import pytest
 
 from lab import addresses as at, probes
+from lab.kernel import occupy_hook
 from lab.product import postern, postern_json
 from lab.servers import Server
 from lab.sink import reset
@@ -115,6 +117,36 @@ def test_an_accepted_stream_counts_from_the_attach_to_its_reset(control):
     process.call(await_end, accepted)
     assert [row["received_bytes"] for row in postern_json("traffic")] == [234]
     older[0].close()
+
+
+def test_a_stream_that_came_by_a_syn_cookie_counts_whole(sandbox):
+    def listen():
+        Path("/proc/sys/net/ipv4/tcp_syncookies").write_text("2")
+        return socket.create_server(("", PORT))
+
+    def answer(listener):
+        with listener.accept()[0] as sock:
+            sock.sendall(sock.recv(1000, socket.MSG_WAITALL))
+
+    box = sandbox("api.lab.test")
+    process = box.process()
+    listener = process.keep(listen)
+    with socket.create_connection((box.address4, PORT)) as peer:
+        peer.sendall(bytes(1000))
+        process.call(answer, listener)
+    assert [row["received_bytes"] for row in postern_json("traffic")] == [1000]
+
+
+@pytest.mark.host_only
+def test_another_program_on_the_counting_hook_keeps_no_policy_off(control, witness, tmp_path):
+    box = control()
+    occupy_hook(box.cgroup.path, tmp_path, "sockops", "cgroup_sock_ops")
+    assert box.call(probes.passes, at.OFF4) and witness.packets(at.OFF4)
+    box.attach("api.lab.test")
+    process = box.process()
+    process.call(ask, process.keep(probes.connect, "api.lab.test", PORT))
+    assert amounts() == [(1, 1, 100)]
+    assert not process.call(probes.passes, at.WWW4) and witness.packets(at.WWW4) == []
 
 
 def bound_to_a_device():

@@ -25,13 +25,14 @@ def detach_hooks(cgroup: Path, *hooks: str) -> None:
         run("bpftool", "cgroup", "detach", cgroup, hook, "id", programs[hook][0])
 
 
-def occupy_packet_hook(cgroup: Path, scratch: Path) -> None:
+def occupy_hook(cgroup: Path, scratch: Path, section: str = "cgroup_skb/egress",
+                hook: str = "cgroup_inet_egress") -> None:
     """With a program that passes everything, and that the kernel lets no other join."""
-    source = '__attribute__((section("cgroup_skb/egress"))) int other(void *skb) { return 1; }'
+    source = f'__attribute__((section("{section}"))) int other(void *context) {{ return 1; }}'
     pin = Path("/sys/fs/bpf/other")
     run("clang", "-target", "bpf", "-O2", "-c", "-xc", "-", "-o", scratch / "other.o", input=source)
     run("bpftool", "prog", "load", scratch / "other.o", pin)
-    run("bpftool", "cgroup", "attach", cgroup, "cgroup_inet_egress", "pinned", pin)
+    run("bpftool", "cgroup", "attach", cgroup, hook, "pinned", pin)
     pin.unlink()
 
 
