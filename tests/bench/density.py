@@ -17,7 +17,7 @@ from .traffic import CONNECT, SOCKET_LOADS, race_sockets
 
 SANDBOXES, WEIGHED_AT, BASELINES = 2000, 1000, 100
 STEPS = 10
-FIRST_UNGUARDED = 5000
+FIRST_UNGUARDED = 8000  # past the members of the other groups
 MEMORY, SET_UP = "Memory of all sandboxes (MiB)", "Setting up one more (ms)"
 CONNECTING = "TCP connect and close (× unfiltered)"
 
