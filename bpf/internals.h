@@ -27,6 +27,7 @@ KERNEL_STRUCT skb_shared_info { __u8 flags; };
 KERNEL_STRUCT user_namespace { int level; };
 KERNEL_STRUCT net { __u64 net_cookie; struct user_namespace *user_ns; struct sock *rtnl; };
 KERNEL_STRUCT bpf_sock_addr_kern { struct sock *sk; };
+KERNEL_STRUCT bpf_sock_ops_kern { struct sock *sk; };
 KERNEL_STRUCT nsproxy { struct net *net_ns; };
 KERNEL_STRUCT task_struct { struct nsproxy *nsproxy; };
 /* clang-format on */
@@ -72,6 +73,11 @@ INLINE __u64 callers_netns(void)
 INLINE const struct sock *socket_of(struct bpf_sock_addr *context)
 {
     return BPF_CORE_READ((const struct bpf_sock_addr_kern *)context, sk);
+}
+
+INLINE const struct sock *subject_of(struct bpf_sock_ops *event)
+{
+    return BPF_CORE_READ((const struct bpf_sock_ops_kern *)event, sk);
 }
 
 INLINE const struct net *netns_of(const struct sock *sk)

@@ -40,7 +40,10 @@ SEC("cgroup_skb/egress") int postern_egress(struct __sk_buff *skb)
 
 SEC("sockops") int postern_tcp(struct bpf_sock_ops *event)
 {
-    on_tcp_event(event);
+    if (event->op == BPF_SOCK_OPS_TCP_LISTEN_CB)
+        on_listen(event);
+    else
+        on_tcp_event(event);
     return PASS;
 }
 

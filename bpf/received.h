@@ -88,7 +88,7 @@ INLINE void on_tcp_event(struct bpf_sock_ops *event)
     }
     struct flow *flow = flow_of(sandbox, sk);
 
-    /* After a SYN cookie its listener has no mark, and it would seem older than the attach. */
+    /* By a SYN cookie from a listener that is older than the attach, it would seem so too. */
     if (flow && flow->state == FLOW_NONE)
         flow->count.receiving = RECEIVING_ON;
 }

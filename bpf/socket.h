@@ -124,6 +124,20 @@ INLINE int on_bind(struct bpf_sock_addr *context, bool v6)
     return PASS;
 }
 
+/* No hook sees a listener answer with a SYN cookie, so its children could inherit no state. */
+INLINE void on_listen(struct bpf_sock_ops *event)
+{
+    const struct sandbox_config *sandbox = this_sandbox();
+    struct bpf_sock *sk = event->sk;
+
+    if (!sk || (may_be_inner(sandbox, event) && is_inner(sandbox, subject_of(event))))
+        return;
+    struct flow *flow = flow_of(sandbox, sk);
+
+    if (flow)
+        tcp_advance(flow, TCP_ACCEPTS);
+}
+
 INLINE int on_socket(struct bpf_sock *sk)
 {
     const struct sandbox_config *sandbox = this_sandbox();

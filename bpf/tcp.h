@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * A TCP flow. tcp_next() makes these transitions, and nothing else changes the state. TCP holds the
- * socket's lock in both hooks, so the mark needs none.
+ * socket's lock in each hook, so the mark needs none.
  *
  *   Event            When                                              From       To
  *   CONNECTS         connect(), also on a socket that is used again    any        NONE

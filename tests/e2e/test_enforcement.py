@@ -203,10 +203,11 @@ def test_neighbours_in_one_namespace_keep_their_own_dns(sandbox, upstream, netns
             assert not first.call(passes, host, other_port, kind), (host, kind)
 
 
-def test_replies_on_an_accepted_connection_pass(sandbox, internet):
+@pytest.mark.parametrize("listen", [socket.create_server, probes.listen_with_cookies])
+def test_replies_on_an_accepted_connection_pass(sandbox, internet, listen):
     box = sandbox()
     process = box.process()
-    listener = process.keep(socket.create_server, ("", 8080))
+    listener = process.keep(listen, ("", 8080))
     with socket.create_connection((box.address4, 8080), probes.TIMEOUT) as visitor:
         accepted = process.keep(lambda sock: sock.accept()[0], listener)
         process.call(lambda sock: sock.close(), listener)

@@ -125,6 +125,7 @@ def test_all_within_is_local_and_outlasts_edits_and_restarts(daemon, inner, post
     running = daemon()
     process = inner("""
 from socket import *
+setdefaulttimeout(30)
 socket(AF_INET, SOCK_RAW, IPPROTO_ICMP).sendto(bytes(8), ('10.1.1.1', 0))
 pairs = []
 for port in 53, 9:
@@ -134,16 +135,20 @@ for port in 53, 9:
     far.bind(('10.1.1.1', port))
     near.connect(('10.1.1.1', port))
     pairs.append((near, far))
-for _ in range(2):
+pairs += [pair[::-1] for pair in pairs[::2]]
+for _ in range(3):
     print(sum(near.send(b'x') == len(far.recv(1)) for near, far in pairs))
     __import__('sys').stdin.readline()
 """)
-    assert process.stdout.readline() == "4\n"
+    assert process.stdout.readline() == "6\n"
     postern("update", "job")
     running.restart()
     postern("allow", "job", "www.lab.test")
     print(file=process.stdin, flush=True)
-    assert process.stdout.readline() == "4\n" and events("job") == []
+    assert process.stdout.readline() == "6\n"
+    postern("quarantine", "job")
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == "6\n" and events("job") == []
 
 
 SEND = ("bash", "-c", f"echo >/dev/tcp/{at.OFF4}/7")

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import select
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -119,18 +118,19 @@ def test_an_accepted_stream_counts_from_the_attach_to_its_reset(control):
     older[0].close()
 
 
-def test_a_stream_that_came_by_a_syn_cookie_counts_whole(sandbox):
-    def listen():
-        Path("/proc/sys/net/ipv4/tcp_syncookies").write_text("2")
-        return socket.create_server(("", PORT))
-
+@pytest.mark.parametrize("is_older", [False, True], ids=["new listener", "older listener"])
+def test_a_stream_that_came_by_a_syn_cookie_counts_whole(control, is_older):
     def answer(listener):
         with listener.accept()[0] as sock:
             sock.sendall(sock.recv(1000, socket.MSG_WAITALL))
 
-    box = sandbox("api.lab.test")
+    box = control()
     process = box.process()
-    listener = process.keep(listen)
+    if not is_older:
+        box.attach("api.lab.test")
+    listener = process.keep(probes.listen_with_cookies, ("", PORT))
+    if is_older:
+        box.attach("api.lab.test")
     with socket.create_connection((box.address4, PORT)) as peer:
         peer.sendall(bytes(1000))
         process.call(answer, listener)

@@ -2,6 +2,7 @@
 
 import errno
 import socket
+from pathlib import Path
 
 from .addresses import ECHO_PORT
 from .system import SLOWDOWN
@@ -17,6 +18,12 @@ def connect(host: str, port: int = ECHO_PORT, family: int = socket.AF_UNSPEC,
     sock.settimeout(TIMEOUT)
     sock.connect(address)
     return sock
+
+
+def listen_with_cookies(address: tuple[str, int]) -> socket.socket:
+    """From now on, each listener of this namespace answers with SYN cookies, as in a flood."""
+    Path("/proc/sys/net/ipv4/tcp_syncookies").write_text("2")
+    return socket.create_server(address)
 
 
 def echoes(sock: socket.socket, data: bytes = b"\0echo") -> bool:
