@@ -10,11 +10,11 @@ enum hook {
     HOOK_GETPEERNAME6,
     HOOK_RECVMSG4,
     HOOK_RECVMSG6,
-    HOOK_TCP, /* it only counts */
     HOOK_DEVICE,
     HOOK_EGRESS, /* before those that write marks, in a form that an older one might misread */
     HOOK_CONNECT4,
     HOOK_CONNECT6,
+    HOOK_TCP, /* after those, or a listener that it has marked could connect unseen */
     HOOK_SENDMSG4,
     HOOK_SENDMSG6,
     HOOK_BIND4, /* these two only where the network namespace is shared */

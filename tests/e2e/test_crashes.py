@@ -135,7 +135,7 @@ def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, witness,
     running.kill()
     detach_hooks(box.cgroup.path, "cgroup_inet_sock_create", "cgroup_udp6_sendmsg",
                  "cgroup_udp4_sendmsg", "cgroup_inet6_connect", "cgroup_inet4_connect",
-                 "cgroup_inet_egress")
+                 "cgroup_inet_egress", "cgroup_sock_ops")
     assert box.call(probes.udp_echo, at.OFF6) and witness.packets(at.OFF6)
     if obstacle == "hook taken":
         occupy_hook(box.cgroup.path, tmp_path)
@@ -143,6 +143,8 @@ def test_a_half_done_attach_is_finished_or_owned_up_to(daemon, sandbox, witness,
         (SANDBOX_STATE / f"{box.cgroup.id}.json").unlink()
     running.start()
     [listed] = postern_json("list")
+    # That hook lets a listener's streams pass, so it must not come before those that judge.
+    assert ("cgroup_sock_ops" in programs_on(box.cgroup.path)) == (not obstacle)
     if obstacle:
         assert "not confined" in listed["damaged"] and "not confined" in running.output()
         assert "stays enforced" not in running.output()
