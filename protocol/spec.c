@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "base/tree.h"
+#include "base/shared_text.h"
 
 const struct kind kinds[KIND_COUNT] = {
     [KIND_RUNTIME] = {"runtime", .is_container = true, .renames_on_clash = true,
@@ -198,57 +198,17 @@ static void each_text(const struct field *field, void *value, void (*visit)(void
         visit(value);
 }
 
-#define SHARED_TEXT_MIN 256 /* a shorter one would save too little */
-
-struct shared_text {
-    char *text;
-    size_t users;
-};
-
-static void *shared_texts;
-
-/* Frees a text, unless another spec shares it. */
-static void release_at(void *place)
-{
-    char *text = *(char **)place;
-    struct shared_text *shared = text ? tree_find(&shared_texts, &text, tree_by_name) : NULL;
-
-    if (shared && shared->text == text) {
-        if (--shared->users > 0)
-            return;
-        tree_remove(&shared_texts, shared, tree_by_name);
-        free(shared);
-    }
-    free(text);
-}
-
-static void share_sources(struct sources *sources)
-{
-    ARRAY_EACH (source, sources) {
-        if (!source->text || strlen(source->text) < SHARED_TEXT_MIN)
-            continue;
-        struct shared_text *shared = tree_find(&shared_texts, &source->text, tree_by_name);
-
-        if (!shared) {
-            shared = xcalloc(1, sizeof(*shared));
-            shared->text = xstrdup(source->text);
-            tree_add(&shared_texts, shared, tree_by_name);
-        }
-        shared->users++;
-        release_at(&source->text);
-        source->text = shared->text;
-    }
-}
-
 void spec_share_sources(struct spec *spec)
 {
-    share_sources(&spec->sources);
-    share_sources(&spec->own_sources);
+    ARRAY_EACH (source, &spec->sources)
+        shared_text_share(&source->text);
+    ARRAY_EACH (source, &spec->own_sources)
+        shared_text_share(&source->text);
 }
 
 static void clear_field(const struct field *field, void *value)
 {
-    each_text(field, value, release_at);
+    each_text(field, value, shared_text_release_at);
     if (field->type == LIST)
         free(list_at(value).at);
     memset(value, 0, sizes[field->type]);
@@ -342,7 +302,7 @@ void spec_set(char **field, const char *text)
 {
     char *copy = text ? xstrdup(text) : NULL;
 
-    release_at(field);
+    shared_text_release_at(field);
     *field = copy;
 }
 
