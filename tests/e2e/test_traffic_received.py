@@ -2,16 +2,19 @@
 
 import contextlib
 import ctypes
+import os
 import select
+import signal
 import socket
 
 import pytest
 
 from lab import addresses as at, probes
 from lab.kernel import occupy_hook
-from lab.product import postern, postern_json
+from lab.product import broker_pids, postern, postern_json
 from lab.servers import Server
 from lab.sink import reset
+from lab.system import wait_for
 
 PORT = 7101
 
@@ -187,15 +190,44 @@ def test_an_older_stream_counts_from_the_attach(control):
     assert amounts() == [(1, 2, 200)]
 
 
-def test_a_brokers_last_reply_counts_when_the_job_ends_at_once(internet):
+REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+
+
+@pytest.fixture
+def web_port(internet):
     def serve(connection):
         while connection.recv(4096):
-            connection.sendall(reply)
+            connection.sendall(REPLY)
 
-    reply = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
     with contextlib.closing(Server(internet.netns)) as web:
         web.serve_tcp("::", PORT + 1, serve)
-        said = postern("run", "--name=job", "--allow", f"api.lab.test:{PORT + 1}+inspect", "--",
-                       "curl", "-sS", *[f"http://api.lab.test:{PORT + 1}/"] * 20).stdout
+        yield PORT + 1
+
+
+def test_a_brokers_last_reply_counts_when_the_job_ends_at_once(web_port):
+    said = postern("run", "--name=job", "--allow", f"api.lab.test:{web_port}+inspect", "--",
+                   "curl", "-sS", *[f"http://api.lab.test:{web_port}/"] * 20).stdout
     assert said == "ok" * 20
-    assert [received for _, _, received in amounts("job")] == [20 * len(reply)]
+    assert [received for _, _, received in amounts("job")] == [20 * len(REPLY)]
+
+
+def test_a_brokers_last_reply_counts_while_its_connection_stays_open(sandbox, web_port):
+    def fetch(sock):
+        for _ in range(20):
+            sock.sendall(f"GET / HTTP/1.1\r\nHost: api.lab.test:{web_port}\r\n\r\n".encode())
+            reply = b""
+            while not reply.endswith(b"ok"):
+                reply += sock.recv(4096) or pytest.fail("the broker closed")
+
+    box = sandbox(f"api.lab.test:{web_port}+inspect")
+    process = box.process()
+    process.call(fetch, process.keep(probes.connect, "api.lab.test", web_port))
+    [broker] = broker_pids()
+    os.kill(broker, signal.SIGSTOP)  # or it closes that connection, which counts the reply too
+    try:
+        box.cgroup.remove()
+        wait_for(lambda: postern_json("list") == [], "the sandbox to end")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(broker, signal.SIGCONT)
+    assert [received for _, _, received in amounts(box.name)] == [20 * len(REPLY)]
