@@ -67,7 +67,12 @@ INLINE void skip_received(struct flow *flow, struct bpf_sock *sk)
     flow->count.receiving = has_fin(tcp) ? RECEIVING_ENDED : RECEIVING_ON;
 }
 
-/* TCP tells of a connection's end only if it is asked at the start. Other programs' flags stay. */
+/*
+ * TCP tells of a connection's end only if it is asked at the start. Other programs' flags stay.
+ *
+ * A stream that goes out takes its first number here, before the data of a Fast Open reply. Later
+ * TCP's total would not do: it counts each FIN as a byte, but not one that came with the SYN.
+ */
 INLINE void on_tcp_event(struct bpf_sock_ops *event)
 {
     bool is_accepted = event->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB;
@@ -75,14 +80,14 @@ INLINE void on_tcp_event(struct bpf_sock_ops *event)
 
     if (is_accepted || event->op == BPF_SOCK_OPS_ACTIVE_ESTABLISHED_CB)
         bpf_sock_ops_cb_flags_set(event, (int)event->cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
-    if (!is_accepted && !ends)
+    else if (!ends)
         return;
     const struct sandbox_config *sandbox = this_sandbox();
     struct bpf_sock *sk = event->sk;
 
     if (!sk)
         return;
-    if (ends) {
+    if (!is_accepted) {
         count_received(sandbox, bpf_sk_storage_get(&flows, sk, NULL, 0), sk);
         return;
     }

@@ -6,10 +6,12 @@ import os
 import select
 import signal
 import socket
+import struct
 
 import pytest
 
 from lab import addresses as at, probes
+from lab.hostile_guest import SYN, tcp
 from lab.kernel import occupy_hook
 from lab.product import broker_pids, postern, postern_json
 from lab.servers import Server
@@ -138,6 +140,43 @@ def test_a_stream_that_came_by_a_syn_cookie_counts_whole(control, is_older):
         peer.sendall(bytes(1000))
         process.call(answer, listener)
     assert [row["received_bytes"] for row in postern_json("traffic")] == [1000]
+
+
+FIN, ACK, RAW_PORT = 0x01, 0x10, PORT + 2
+IP_MINTTL, TCP_FASTOPEN_NO_COOKIE = 21, 34
+
+
+@pytest.fixture
+def raw_peer(internet):
+    """Linux itself sends no such reply. A listener that hears nothing keeps it from resetting."""
+    with internet.netns.entered():
+        deaf = socket.create_server((at.API4, RAW_PORT))
+        raw = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
+    with deaf, raw:
+        deaf.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 255)
+        raw.bind((at.API4, 0))
+        raw.settimeout(30)
+        yield raw
+
+
+@pytest.mark.parametrize("size", [0, 1, 100])
+def test_a_fast_open_reply_that_ends_the_stream_counts_whole(sandbox, raw_peer, size):
+    def send_in_the_syn():
+        sock = socket.socket()
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, TCP_FASTOPEN_NO_COOKIE, 1)
+        sock.sendto(b".", socket.MSG_FASTOPEN, (at.API4, RAW_PORT))
+        return sock
+
+    process = sandbox(at.API4).process()
+    stream = process.keep(send_in_the_syn)
+    source, port, seq = struct.unpack_from("!12x4s4xH2xI", raw_peer.recv(1000))
+    source = socket.inet_ntoa(source)
+    raw_peer.sendto(tcp(at.API4, source, port, SYN | ACK | FIN, 7, (seq + 2) % 2**32, bytes(size),
+                        RAW_PORT), (source, 0))
+    process.call(await_end, stream)
+    assert process.call(socket.socket.recv, stream, 1000) == bytes(size)
+    assert amounts() == [(1, 1, size)]
 
 
 @pytest.mark.host_only
