@@ -31,14 +31,14 @@ static __noinline void count_received(const struct sandbox_config *sandbox, stru
     const struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
     struct flow_count *count = &flow->count;
 
-    if (!tcp)
+    if (!tcp || sk->state == TCP_SYN_SENT) /* the peer has given no number yet */
         return;
     bool has_ended = has_fin(tcp);
     __u32 seq = tcp->rcv_nxt - has_ended;
     __u64 all = tcp->bytes_received;
 
-    /* Until the peer has answered, both numbers are zero. */
-    if (count->receiving == RECEIVING_ENDED || (seq == count->received_seq && !has_ended))
+    if (count->receiving == RECEIVING_ENDED ||
+        (count->receiving != RECEIVING_UNKNOWN && seq == count->received_seq && !has_ended))
         return;
     bpf_spin_lock(&flow->lock);
     __s64 more = count->receiving == RECEIVING_UNKNOWN ? (__s64)(all - (has_ended && all))

@@ -159,8 +159,8 @@ def raw_peer(internet):
         yield raw
 
 
-@pytest.mark.parametrize("size", [0, 1, 100])
-def test_a_fast_open_reply_that_ends_the_stream_counts_whole(sandbox, raw_peer, size):
+@pytest.mark.parametrize("first, size", [(7, 0), (7, 1), (7, 100), (2**32 - 1, 100)])
+def test_a_fast_open_reply_that_ends_the_stream_counts_whole(sandbox, raw_peer, first, size):
     def send_in_the_syn():
         sock = socket.socket()
         sock.setblocking(False)
@@ -170,10 +170,12 @@ def test_a_fast_open_reply_that_ends_the_stream_counts_whole(sandbox, raw_peer, 
 
     process = sandbox(at.API4).process()
     stream = process.keep(send_in_the_syn)
-    source, port, seq = struct.unpack_from("!12x4s4xH2xI", raw_peer.recv(1000))
+    to = flags = 0
+    while to != RAW_PORT or not flags & SYN:
+        source, port, to, seq, flags = struct.unpack_from("!12x4s4xHHI5xB", raw_peer.recv(1000))
     source = socket.inet_ntoa(source)
-    raw_peer.sendto(tcp(at.API4, source, port, SYN | ACK | FIN, 7, (seq + 2) % 2**32, bytes(size),
-                        RAW_PORT), (source, 0))
+    raw_peer.sendto(tcp(at.API4, source, port, SYN | ACK | FIN, first, (seq + 2) % 2**32,
+                        bytes(size), RAW_PORT), (source, 0))
     process.call(await_end, stream)
     assert process.call(socket.socket.recv, stream, 1000) == bytes(size)
     assert amounts() == [(1, 1, size)]
